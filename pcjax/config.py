@@ -1,0 +1,155 @@
+"""The base config, with every key, and how a config is found and overridden."""
+
+import ast
+import difflib
+import runpy
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from pcjax.errors import InputError
+
+# The keys of `model`, for each network. They are the fields of its Flax module.
+NETWORK_KEYS: dict[str, dict[str, Any]] = {
+    "pointnet": {
+        "transforms": True,  # both T-Nets
+        "local_widths": (64, 64),  # shared layers before the feature transform
+        "global_widths": (64, 128, 1024),  # shared layers after it; the last one is pooled
+        "head_widths": (512, 256),  # the last one is the embedding
+        "dropout": 0.3,  # the share that is dropped
+        "dtype": "float32",  # or "bfloat16", for the products over points
+    },
+}
+
+# The keys of `data` that only some data sets have.
+DATASET_KEYS: dict[str, dict[str, Any]] = {
+    "modelnet40": {},
+    "modelnet10": {},
+    "synthetic": {"examples": 1024},  # training shapes
+}
+
+
+def base_config(dataset: str = "modelnet40", network: str = "pointnet") -> ConfigDict:
+    """A locked config with PointNet's recipe. Experiments set only what differs."""
+    config = {
+        "seed": 0,  # weights, splits, example order, augmentation and dropout
+        "data": {
+            "name": dataset,
+            "dir": "",  # empty: download, where the data set allows it
+            "num_points": 1024,
+            "validation_fraction": 0.0,  # of each training class, held out
+            **DATASET_KEYS[dataset],
+        },
+        "augment": {
+            "rotate": True,  # by any angle about the up axis
+            "scale": (1.0, 1.0),  # the range of a factor per axis
+            "shift": 0.0,  # the largest offset per axis
+            "jitter": 0.01,  # sigma of the noise per coordinate, clipped at five sigma
+        },
+        "model": {"name": network, **NETWORK_KEYS[network]},
+        "loss": {
+            "center_weight": 0.0,  # lambda, on the batch mean of half the squared distance
+            "center_rate": 0.3,  # alpha
+            "label_smoothing": 0.0,
+            # On the batch mean. PointNet's 0.001 x half the batch sum is this at batch 32.
+            "orthogonality_weight": 0.016,
+        },
+        "optimizer": {
+            "name": "adam",  # or "adamw" or "sgd"
+            "learning_rate": 1e-3,
+            "momentum": 0.9,  # Adam's beta 1
+            "weight_decay": 0.0,  # on kernels; decoupled in AdamW, else an L2 term
+            "clip_norm": 0.0,  # the largest global gradient norm; 0 for no limit
+            "schedule": "staircase",  # or "cosine" or "constant"
+            "warmup_fraction": 0.0,  # of the run, rising linearly
+            # PointNet steps every 200,000 of its 250 x 9,840 examples. At each stage the rate
+            # is multiplied by `stage_factor`, and batch norm's averages get slower.
+            "stage_fraction": 200_000 / (250 * 9840),
+            "stage_factor": 0.7,
+        },
+        "train": {
+            "batch_size": 32,  # global: it is shared among the devices
+            "epochs": 250,
+            "steps": placeholder(int),  # if set, replaces epochs
+            "norm_decay": placeholder(float),  # unset: PointNet's stages, from 0.5 to 0.99
+            "log_every_steps": 50,
+            "checkpoint_every_steps": 1000,
+        },
+        "eval": {
+            "every_epochs": 10,  # on validation data, or else on test data; 0 for never
+            "select": "last",  # or "best", on validation data
+            "votes": 1,  # rotations whose logits are summed in the final test
+        },
+    }
+    return ConfigDict(config).lock()
+
+
+def bundled_configs() -> dict[str, Path]:
+    """The configs that ship with pcjax: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """A bundled config by name, or any file with `get_config()`, with dotted keys overridden.
+
+    An override may be text, as on the command line.
+    """
+    bundled = bundled_configs()
+    path = Path(source) if Path(source).is_file() else bundled.get(str(source))
+    if path is None:
+        raise InputError(f"No config {source}. Give a file, or one of: {', '.join(bundled)}.")
+    try:
+        config = runpy.run_path(str(path))["get_config"]().lock()
+    except Exception as error:  # It is the user's program, so anything may be raised.
+        reason = " ".join(str(error).split())
+        raise InputError(
+            f"{path} must define get_config(), which returns a config: "
+            f"{type(error).__name__}: {reason}"
+        ) from error
+    for key, value in (overrides or {}).items():
+        _override(config, key, value)
+    return config
+
+
+def flatten(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key of a config, or of its dict form, with its value."""
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def check_key(key: str, known: Mapping[str, Any]) -> None:
+    """Refuses a dotted key that is not among the known ones."""
+    if key not in known:
+        close = difflib.get_close_matches(key, list(known), 1, 0.5)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+        raise InputError(f"The config has no key {key}. {hint}")
+
+
+def _override(config: ConfigDict, key: str, value: Any) -> None:
+    check_key(key, dict(flatten(config)))
+    section_name, _, name = key.rpartition(".")
+    section = config[section_name] if section_name else config
+    kind = section.get_type(name)
+    try:
+        section[name] = _convert(value, kind)
+    except (TypeError, ValueError, SyntaxError) as error:
+        raise InputError(f"{key} takes a value of type {kind.__name__}, not {value!r}.") from error
+
+
+def _convert(value: Any, kind: type) -> Any:
+    if kind is str:
+        return str(value)
+    if isinstance(value, str):
+        words = {"true": True, "false": False, "none": None}
+        value = words[value.lower()] if value.lower() in words else ast.literal_eval(value)
+    if kind is tuple:
+        return tuple(value) if isinstance(value, list | tuple) else (value,)
+    return bool(value) if kind is bool and value in (0, 1) else value

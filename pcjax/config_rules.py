@@ -1,0 +1,108 @@
+"""The values that each config key may take."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from pcjax.config import DATASET_KEYS, NETWORK_KEYS, base_config, check_key, flatten
+from pcjax.errors import InputError
+
+Rule = tuple[str, Callable[[Any], bool]]
+MIN_NORM_BATCH = 4  # With one or two clouds, the head's batch norm erases its input.
+
+
+def _one_of(*choices: Any) -> Rule:
+    return "one of " + ", ".join(map(str, choices)), lambda value: value in choices
+
+
+def _counts(least: int) -> Rule:
+    return (
+        f"{least} or more positive whole numbers",
+        lambda values: len(values) >= least and all(isinstance(n, int) and n > 0 for n in values),
+    )
+
+
+POSITIVE: Rule = ("positive", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE: Rule = ("zero or more", lambda value: 0 <= value < math.inf)
+FRACTION: Rule = ("at least 0 and below 1", lambda value: 0 <= value < 1)
+MAY_BE_UNSET = ("train.steps", "train.norm_decay")
+
+RULES: dict[str, Rule] = {
+    "seed": ("from 0 to 2147483647", lambda value: 0 <= value < 2**31),
+    "data.name": _one_of(*DATASET_KEYS),
+    "data.num_points": POSITIVE,
+    "data.validation_fraction": FRACTION,
+    "data.examples": POSITIVE,
+    "augment.scale": ("low,high with 0 < low <= high", lambda v: len(v) == 2 and 0 < v[0] <= v[1]),
+    "augment.shift": NOT_NEGATIVE,
+    "augment.jitter": NOT_NEGATIVE,
+    "model.name": _one_of(*NETWORK_KEYS),
+    "model.local_widths": _counts(1),
+    "model.global_widths": _counts(2),
+    "model.head_widths": _counts(1),
+    "model.dropout": FRACTION,
+    "model.dtype": _one_of("float32", "bfloat16"),
+    "loss.center_weight": NOT_NEGATIVE,
+    "loss.center_rate": ("from 0 to 1", lambda value: 0 <= value <= 1),
+    "loss.label_smoothing": FRACTION,
+    "loss.orthogonality_weight": NOT_NEGATIVE,
+    "optimizer.name": _one_of("adam", "adamw", "sgd"),
+    "optimizer.learning_rate": POSITIVE,
+    "optimizer.momentum": FRACTION,
+    "optimizer.weight_decay": NOT_NEGATIVE,
+    "optimizer.clip_norm": NOT_NEGATIVE,
+    "optimizer.schedule": _one_of("staircase", "cosine", "constant"),
+    "optimizer.warmup_fraction": FRACTION,
+    "optimizer.stage_fraction": POSITIVE,
+    "optimizer.stage_factor": POSITIVE,
+    "train.batch_size": POSITIVE,
+    "train.epochs": POSITIVE,
+    "train.steps": POSITIVE,
+    "train.norm_decay": FRACTION,
+    "train.log_every_steps": POSITIVE,
+    "train.checkpoint_every_steps": POSITIVE,
+    "eval.every_epochs": NOT_NEGATIVE,
+    "eval.select": _one_of("last", "best"),
+    "eval.votes": POSITIVE,
+}
+
+
+def _holds(test: Callable[[Any], bool], value: Any) -> bool:
+    try:
+        return value is not None and test(value)
+    except TypeError:
+        return False
+
+
+def check_config(config: ConfigDict) -> None:
+    """Raises an `InputError` for the first key that is unknown, missing or out of range."""
+    values = dict(flatten(config))
+    for key, value in values.items():
+        wanted, test = RULES.get(key, ("set", lambda _: True))
+        if not (_holds(test, value) or (value is None and key in MAY_BE_UNSET)):
+            raise InputError(f"{key} must be {wanted}, not {value!r}.")
+    if "data.name" not in values or "model.name" not in values:
+        raise InputError("The config must start from pcjax.config.base_config().")
+    dataset, network = config.data.name, config.model.name
+    expected = dict(flatten(base_config(dataset, network)))
+    if missing := sorted(expected.keys() - values.keys()):
+        raise InputError(
+            f"The config lacks {', '.join(missing)}. Start from a config made for this data set "
+            f'and network, or from base_config("{dataset}", "{network}").'
+        )
+    for key in values:
+        check_key(key, expected)
+    if dataset == "synthetic" and config.data.dir:
+        raise InputError("data.dir is set, but this config trains on synthetic shapes.")
+    if network == "pointnet" and config.train.batch_size < MIN_NORM_BATCH:
+        raise InputError(
+            f"train.batch_size is {config.train.batch_size}, which is too small for batch norm. "
+            f"Use {MIN_NORM_BATCH} or more."
+        )
+    if config.eval.select == "best" and not config.data.validation_fraction:
+        raise InputError(
+            "eval.select=best chooses on validation data, never on test data. "
+            "Set data.validation_fraction, for example to 0.1."
+        )

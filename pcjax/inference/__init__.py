@@ -1,0 +1,1 @@
+"""Using a trained model. Evaluation during and after training takes this same path."""

@@ -1,0 +1,64 @@
+"""The `model/` folder: `model.json` and `weights.npz`. Nothing in it is pickled."""
+
+import dataclasses
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from flax import traverse_util
+
+from pcjax.data.preprocessing import Preprocessing
+from pcjax.errors import InputError
+from pcjax.files import replacing, write_json
+from pcjax.inference.model import Model
+
+FORMAT_VERSION = 1
+
+
+def save(model: Model, folder: Path) -> None:
+    """Writes the model. `model.json` comes last, so a folder that has it is whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(folder / "weights.npz") as scratch:
+        np.savez(scratch, **traverse_util.flatten_dict(model.weights, sep="/"))
+    card = {
+        "format_version": FORMAT_VERSION,
+        "task": "classification",
+        "architecture": model.architecture,
+        "classes": model.classes,
+        "preprocessing": dataclasses.asdict(model.preprocessing),
+    }
+    write_json(folder / "model.json", card)
+
+
+def model_folder(path: str | Path) -> Path:
+    """The folder that holds `model.json`, given it or its run folder."""
+    for folder in (Path(path), Path(path) / "model"):
+        if (folder / "model.json").is_file():
+            return folder
+    if (Path(path) / "checkpoints").is_dir():
+        raise InputError(f"The run in {path} has not finished. Repeat its command to resume it.")
+    raise InputError(f"{path} holds no model. Give a run folder or its model/ folder.")
+
+
+def load(path: str | Path) -> Model:
+    """The model in a run folder, or in its `model/` folder."""
+    folder = model_folder(path)
+    try:
+        card = json.loads((folder / "model.json").read_text("utf-8"))
+        if card["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"format {card['format_version']} needs a newer pcjax")
+        with (folder / "weights.npz").open("rb") as file:
+            weights = traverse_util.unflatten_dict(dict(np.load(file)), sep="/")
+        preprocessing = Preprocessing(
+            **{
+                key: tuple(value) if isinstance(value, list) else value
+                for key, value in card["preprocessing"].items()
+            }
+        )
+        return Model(card["architecture"], tuple(card["classes"]), preprocessing, weights)
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"The model in {folder} cannot be read ({type(error).__name__}: {error}). "
+            "Copy it again, or repeat its training command to write it from the checkpoint."
+        ) from error

@@ -1,0 +1,63 @@
+"""Scores, all from one confusion matrix in which each example counts once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+
+def confusion_matrix(
+    labels: Int[np.ndarray, " examples"], predictions: Int[np.ndarray, " examples"], classes: int
+) -> Int[np.ndarray, "classes classes"]:
+    """Counts, with a row for each true class and a column for each predicted one."""
+    cells = labels.astype(np.int64) * classes + predictions
+    return np.bincount(cells, minlength=classes * classes).reshape(classes, classes)
+
+
+def classification_scores(
+    confusion: Int[np.ndarray, "classes classes"], names: Sequence[str]
+) -> dict[str, Any]:
+    """Accuracies as fractions. A class with no example has none, and is left out of the mean."""
+    counts, correct = confusion.sum(1), confusion.diagonal()
+    present = counts > 0
+    return {
+        "overall_accuracy": float(correct.sum() / counts.sum()),
+        "mean_class_accuracy": float((correct[present] / counts[present]).mean()),
+        "count": int(counts.sum()),
+        "per_class": {
+            name: {"accuracy": float(right / count) if count else None, "count": int(count)}
+            for name, right, count in zip(names, correct, counts, strict=True)
+        },
+        "confusion": confusion.tolist(),
+    }
+
+
+def distances(
+    queries: Float[np.ndarray, "queries width"], targets: Float[np.ndarray, "targets width"]
+) -> Float[np.ndarray, "queries targets"]:
+    """Euclidean distances between embeddings."""
+    queries, targets = queries.astype(np.float64), targets.astype(np.float64)
+    squares = (queries**2).sum(1)[:, None] + (targets**2).sum(1) - 2 * queries @ targets.T
+    return np.sqrt(np.maximum(squares, 0))
+
+
+def retrieval_map(
+    embeddings: Float[np.ndarray, "examples width"], labels: Int[np.ndarray, " examples"]
+) -> float | None:
+    """Mean average precision when each example ranks all the others by distance.
+
+    An example that is alone in its class asks no query; with no query there is no score.
+    """
+    precisions = []
+    for start in range(0, len(labels), 256):
+        block = distances(embeddings[start : start + 256], embeddings)
+        for query, row in enumerate(block, start):
+            relevant = labels == labels[query]
+            relevant[query], row[query] = False, np.inf
+            hits = np.sort(row[relevant])
+            if len(hits):
+                # Examples at equal distance share the last of their ranks.
+                ranks = np.searchsorted(np.sort(row), hits, side="right")
+                precisions.append((np.searchsorted(hits, hits, side="right") / ranks).mean())
+    return float(np.mean(precisions)) if precisions else None

@@ -1,0 +1,22 @@
+"""Flax networks. Each maps a `Batch` to an `Output`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+
+from pcjax.models.layers import Output, Training
+from pcjax.models.pointnet import PointNet
+
+__all__ = ["Output", "PointNet", "Training", "build_network"]
+
+NETWORKS = {"pointnet": PointNet}
+
+
+def build_network(architecture: Mapping[str, Any], classes: int) -> nn.Module:
+    """The network that a config's `model`, or a saved model's architecture, describes."""
+    fields: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in architecture.items()
+    }
+    return NETWORKS[fields.pop("name")](classes=classes, **fields)

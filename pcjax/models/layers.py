@@ -1,0 +1,124 @@
+"""Flax layers that the networks share, and the types of their input and output."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pcjax.ops import norm
+from pcjax.ops.norm import Deferred, Moments
+from pcjax.ops.pool import fused_pool
+from pcjax.ops.shared_mlp import shared_layer
+
+glorot = nn.initializers.glorot_uniform()
+
+
+class Training(NamedTuple):
+    """What a network needs in training. Networks take None in its place for inference."""
+
+    keys: PRNGKeyArray  # one per cloud, so that dropout does not depend on the device count
+    norm_decay: float | Array = 0.9  # running = decay * running + (1 - decay) * batch
+    axis_name: str | None = None  # the devices that batch norm sums over
+
+
+class Output(NamedTuple):
+    """What every network returns."""
+
+    logits: Float[Array, "batch classes"]
+    embedding: Float[Array, "batch width"]  # the classifier's input, before its dropout
+    input_transform: Float[Array, "batch 3 3"] | None = None
+    feature_transform: Float[Array, "batch size size"] | None = None
+    pairs: Int[Array, " batch"] | None = None  # the capacity that each cloud's search needed
+
+
+def keep_mask(training: Training, layer: int, rate: float, shape: tuple[int, ...]) -> Array:
+    """Which units of one cloud survive the dropout numbered `layer`, for each cloud."""
+
+    def draw(key: Array) -> Array:
+        return jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - rate, shape)
+
+    return jax.vmap(draw)(training.keys)
+
+
+def dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
+    """Inverted dropout."""
+    if training is None or not rate:
+        return x
+    return jnp.where(keep_mask(training, layer, rate, x.shape[1:]), x / (1 - rate), 0)
+
+
+class Unit(nn.Module):
+    """The state of a linear map, batch norm and ReLU.
+
+    The map has no bias, because the norm would subtract it again.
+    """
+
+    width: int
+    dtype: Any = "float32"  # of products over points; parameters and moments stay float32
+    kernel_init: Callable[..., Array] = glorot
+
+    def normalized(
+        self, operation: Callable[..., Any], inputs: int, training: Training | None
+    ) -> Any:
+        """Runs `operation(kernel, gamma, beta, moments=, axis_name=)` and tracks its moments."""
+        kernel = self.param("kernel", self.kernel_init, (inputs, self.width))
+        gamma = self.param("scale", nn.initializers.ones, (self.width,))
+        beta = self.param("shift", nn.initializers.zeros, (self.width,))
+        mean = self.variable("batch_stats", "mean", jnp.zeros_like, beta)
+        variance = self.variable("batch_stats", "variance", jnp.ones_like, beta)
+        if training is None:
+            running = Moments(mean.value, variance.value)
+            return operation(kernel, gamma, beta, moments=running, axis_name=None)[0]
+        output, moments = operation(kernel, gamma, beta, moments=None, axis_name=training.axis_name)
+        for variable, value in zip((mean, variance), moments, strict=True):
+            variable.value += (1 - training.norm_decay) * (value - variable.value)
+        return output
+
+
+class PointUnit(Unit):
+    """A unit shared by all points. `transform` [batch, inputs, inputs] is applied first."""
+
+    @nn.compact
+    def __call__(
+        self, x: Deferred, mask: Any, training: Training | None, transform: Array | None = None
+    ) -> Deferred:
+        def operation(kernel: Array, gamma: Array, beta: Array, **statistics: Any) -> Any:
+            if transform is not None:
+                kernel = jnp.einsum("bij,jk->bik", transform, kernel)
+            return shared_layer(x, kernel.astype(self.dtype), gamma, beta, mask, **statistics)
+
+        return self.normalized(operation, x.linear.shape[-1], training)
+
+
+class PooledUnit(Unit):
+    """A unit shared by all points, then the maximum over the real ones."""
+
+    @nn.compact
+    def __call__(
+        self, x: Deferred, mask: Any, training: Training | None
+    ) -> Float[Array, "batch width"]:
+        def operation(kernel: Array, gamma: Array, beta: Array, **statistics: Any) -> Any:
+            return fused_pool(x, kernel.astype(self.dtype), gamma, beta, mask, **statistics)
+
+        return self.normalized(operation, x.linear.shape[-1], training)
+
+
+class DenseUnit(Unit):
+    """A unit on one vector per cloud."""
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch inputs"], training: Training | None
+    ) -> Float[Array, "batch width"]:
+        def operation(
+            kernel: Array, gamma: Array, beta: Array, moments: Any, axis_name: Any
+        ) -> Any:
+            linear = x @ kernel
+            if moments is None:
+                moments = norm.merge_moments(jnp.ones_like(linear[:, 0]), linear, 0.0, axis_name)
+            return norm.activate(linear, norm.fold_norm(moments, gamma, beta)), moments
+
+        return self.normalized(operation, x.shape[-1], training)

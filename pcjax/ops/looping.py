@@ -1,0 +1,47 @@
+"""Per-cloud work over a batch, in turns sized for the hardware."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+ACCELERATOR_CLOUDS_PER_TURN = 32
+
+
+def clouds_per_turn(clouds: int) -> int:
+    """A CPU wants one cloud's intermediates to stay in cache; an accelerator wants wide kernels."""
+    if jax.default_backend() == "cpu" or jax.export.is_symbolic_dim(clouds):
+        return 1
+    return max(size for size in range(1, ACCELERATOR_CLOUDS_PER_TURN + 1) if clouds % size == 0)
+
+
+def scan_clouds(function: Callable[..., tuple[Any, Any]], *batched: Any) -> tuple[Any, Any]:
+    """Calls `function` on each cloud. Its first results are summed, its second stacked."""
+    clouds = jax.tree.leaves(batched)[0].shape[0]
+    per_turn = clouds_per_turn(clouds)
+    if per_turn > 1:
+        batched = jax.tree.map(lambda x: x.reshape(-1, per_turn, *x.shape[1:]), batched)
+
+    def turn(inputs: Any) -> tuple[Any, Any]:
+        if per_turn == 1:
+            return function(*inputs)
+        terms, outputs = jax.vmap(function)(*inputs)
+        return jax.tree.map(lambda term: term.sum(0), terms), outputs
+
+    def accumulate(totals: Any, inputs: Any) -> tuple[Any, Any]:
+        terms, outputs = turn(inputs)
+        return jax.tree.map(jnp.add, totals, terms), outputs
+
+    first = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batched)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, first)[0])
+    totals, outputs = lax.scan(accumulate, zeros, batched)
+    if per_turn > 1:
+        outputs = jax.tree.map(lambda x: x.reshape(clouds, *x.shape[2:]), outputs)
+    return totals, outputs
+
+
+def map_clouds(function: Callable[..., Any], *batched: Any) -> Any:
+    """`jax.vmap(function)(*batched)`, with few clouds in flight at a time."""
+    return scan_clouds(lambda *cloud: ((), function(*cloud)), *batched)[1]

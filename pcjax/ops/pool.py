@@ -1,0 +1,128 @@
+"""Linear map, batch norm, ReLU and max over points, without the [batch, points, outputs] tensor.
+
+With y = x W:
+
+1. The norm's moments follow from those of x: mean(y) = mean(x) W, var(y_c) = w_cᵀ Cov(x) w_c.
+2. Norm and ReLU are monotonic in each channel, so the pool can come first. Where gamma is
+   negative they decrease, and the winner is the point with the lowest y.
+3. Only the winners carry a gradient through the pool, so the backward pass is sparse.
+
+Each cloud is centred before its product. That keeps float32 accurate, and it takes care of the
+padding: a zeroed row stands at the cloud's mean, which never exceeds the cloud's maximum.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from pcjax.ops import norm
+from pcjax.ops.looping import map_clouds, scan_clouds
+from pcjax.ops.norm import Deferred, Moments
+
+GROUP = 32  # XLA's argmax is far slower than its max, so a max over groups narrows the search.
+
+
+def fused_pool(
+    features: Deferred,
+    kernel: Float[Array, "inputs outputs"],
+    gamma: Float[Array, " outputs"],
+    beta: Float[Array, " outputs"],
+    mask: Bool[Array, "batch points"] | None = None,
+    *,
+    moments: Moments | None = None,
+    axis_name: str | None = None,
+) -> tuple[Float[Array, "batch outputs"], Moments]:
+    """`max over real points of relu(batch_norm(features @ kernel))`, and the norm's moments.
+
+    With no `moments` they are those of the real points on all devices, as in training. Products
+    over points are taken in the kernel's dtype.
+    """
+    sign = jnp.where(gamma < 0, -1, 1).astype(gamma.dtype)[None]
+    signed = kernel * sign.astype(kernel.dtype)
+    kernel = kernel.astype(gamma.dtype)
+
+    def highest(linear: Array, mask: Array | None) -> tuple[Array, Array]:
+        mean, centred = norm.center(norm.activate(linear, features.affine), mask)
+        return norm.matmul(centred, signed, signed.dtype).max(0), mean
+
+    def exact(left: Array, right: Array) -> Array:
+        return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+    if moments is None:
+        scatter, (tops, means) = _summarize(features, signed, mask)
+        counts = norm.count_real(features.linear, mask)
+        # Cov(x) is small, but rounding can leave w Cov w a little below zero.
+        squares = jnp.maximum((kernel * exact(scatter, kernel)).sum(0), 0)
+        means = exact(means, kernel)
+        moments = norm.merge_moments(counts, means, squares, axis_name)
+    else:
+        tops, means = map_clouds(highest, features.linear, mask)
+        means = exact(means, kernel)
+    deviation = tops * sign + (means - moments.mean[None])
+    scale = norm.fold_norm(moments, gamma, beta).scale
+    return norm.activate(deviation, norm.Affine(scale, beta)), moments
+
+
+def _first_match(rows: Array, top: Array) -> Array:
+    """Per column, the first row that equals `top`; in range even when nothing does (NaN)."""
+    numbers = jnp.arange(len(rows), dtype=jnp.float32)[:, None]
+    return jnp.where(rows == top[None], numbers, len(rows) - 1).min(0).astype(jnp.int32)
+
+
+def _winners(centred: Array, kernel: Array) -> tuple[Array, Array]:
+    """The maximum and the argmax of each column of `centred @ kernel`."""
+    padded = jnp.pad(centred, ((0, -len(centred) % GROUP), (0, 0)), mode="edge")
+    groups = norm.matmul(padded, kernel, kernel.dtype).reshape(-1, GROUP, kernel.shape[1])
+    group_tops = groups.max(1)
+    top = group_tops.max(0)
+    group = _first_match(group_tops, top)
+    members = jnp.take_along_axis(groups, group[None, None], 0, mode="promise_in_bounds")[0]
+    return top, jnp.minimum(group * GROUP + _first_match(members, top), len(centred) - 1)
+
+
+@jax.custom_vjp
+def _summarize(features: Deferred, kernel: Array, mask: Array | None) -> Any:
+    """With x centred per cloud: the sum of xᵀx, each cloud's max of x W, and each cloud's mean."""
+    return _summarize_forward(features, kernel, mask)[0]
+
+
+def _summarize_forward(features: Deferred, kernel: Array, mask: Array | None) -> Any:
+    def one_cloud(linear: Array, mask: Array | None) -> Any:
+        mean, centred = norm.center(norm.activate(linear, features.affine), mask)
+        return norm.outer_sum(centred, centred, kernel.dtype), (*_winners(centred, kernel), mean)
+
+    scatter, (tops, winners, means) = scan_clouds(one_cloud, features.linear, mask)
+    return (scatter, (tops, means)), (features, kernel, mask, winners, means)
+
+
+def _summarize_backward(saved: Any, cotangents: Any) -> Any:
+    features, kernel, mask, winners, means = saved
+    d_scatter, (d_tops, d_means) = cotangents
+    symmetric, columns = d_scatter + d_scatter.T, kernel.T.astype(d_tops.dtype)
+
+    def one_cloud(
+        linear: Array, mask: Any, winner: Array, mean: Array, d_top: Array, d_mean: Array
+    ) -> Any:
+        inputs, pull = jax.vjp(norm.activate, linear, features.affine)
+        centred = norm.keep_real(inputs - mean[None], mask)
+        d_columns = d_top[:, None] * centred.at[winner].get(mode="promise_in_bounds")
+        d_centred = norm.matmul(centred, symmetric, kernel.dtype)
+        d_centred = d_centred.at[winner].add(d_top[:, None] * columns, mode="promise_in_bounds")
+        d_linear, d_affine = pull(norm.keep_real(d_centred + d_mean[None], mask))
+        return (d_affine, d_columns), d_linear
+
+    # Centring sends minus the winners' gradient to the mean. A padded winner is a constant zero.
+    if mask is not None:
+        d_tops = jnp.where(jnp.take_along_axis(mask, winners, 1), d_tops, 0)
+    counts = jnp.maximum(norm.count_real(features.linear, mask), 1)
+    d_means = (d_means - d_tops @ columns) / counts[:, None]
+    (d_affine, d_columns), d_linear = scan_clouds(
+        one_cloud, features.linear, mask, winners, means, d_tops, d_means
+    )
+    return Deferred(d_linear, d_affine), d_columns.T.astype(kernel.dtype), None
+
+
+_summarize.defvjp(_summarize_forward, _summarize_backward)

@@ -1,0 +1,89 @@
+"""The pictures of a run. They need no display, and users' names are drawn as plain text."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcjax.data.batch import Source
+from pcjax.inference.model import Model
+
+SAMPLES = 12
+
+
+def curves(rows: list[dict[str, Any]]) -> Figure:
+    """Loss terms and accuracies against the step, from the rows of `metrics.jsonl`."""
+    figure = Figure((10, 4), layout="constrained")
+    loss_axes, accuracy_axes = figure.subplots(1, 2)
+
+    def draw(axes: Any, key: str, split: str, label: str) -> None:
+        points = [(row["step"], row[key]) for row in rows if key in row and row["split"] == split]
+        if points:
+            axes.plot(*zip(*points, strict=True), ".-", label=label)
+
+    for key in ("loss", "cross_entropy", "center_loss", "orthogonality"):
+        draw(loss_axes, key, "train", key.replace("_", " "))
+    draw(accuracy_axes, "accuracy", "train", "train")
+    for split in ("validation", "test"):
+        draw(accuracy_axes, "overall_accuracy", split, split)
+    loss_axes.set(xlabel="step", yscale="log", title="Loss, and its terms before weighting")
+    accuracy_axes.set(xlabel="step", ylim=(0, 1.02), title="Accuracy")
+    loss_axes.legend()
+    accuracy_axes.legend()
+    return figure
+
+
+def confusion(results: dict[str, Any]) -> Figure:
+    """The confusion matrix, with each row as shares of its true class."""
+    counts, names = np.array(results["confusion"]), list(results["per_class"])
+    side = min(4 + 0.15 * len(names), 30)
+    figure = Figure((side + 1, side), layout="constrained")
+    axes = figure.subplots()
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), shrink=0.7)
+    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
+    axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
+    title = f"{results['overall_accuracy']:.1%} of {results['count']} correct"
+    axes.set(xlabel="predicted", ylabel="true", title=title)
+    return figure
+
+
+def predictions(model: Model, source: Source, description: str) -> Figure:
+    """Clouds from as many classes as fit, each with the predicted class; mistakes in red."""
+    labels = source.example_labels
+    order = np.random.default_rng(0).permutation(len(source))
+    firsts = np.sort(np.unique(labels[order], return_index=True)[1])
+    chosen = order[np.concatenate([firsts, np.delete(np.arange(len(order)), firsts)])[:SAMPLES]]
+    batch, logits = source.batch(chosen), model.forward(source.subset(chosen)).logits
+    figure = Figure((10, 7.8), layout="constrained")
+    figure.suptitle(f"Predictions on test clouds: {description}", parse_math=False, wrap=True)
+    for index, (label, predicted) in enumerate(zip(batch.labels, logits.argmax(1), strict=True)):
+        points = (
+            batch.points[index] if batch.mask is None else batch.points[index][batch.mask[index]]
+        )
+        x, y, z = points.T if model.preprocessing.up == "z" else points[:, [2, 0, 1]].T
+        axes: Any = figure.add_subplot(3, 4, index + 1, projection="3d")
+        axes.scatter(x, y, z, c=z, s=4)
+        axes.set(xlim=(-1, 1), ylim=(-1, 1), zlim=(-1, 1))
+        axes.set_box_aspect((1, 1, 1), zoom=1.5)
+        axes.set_axis_off()
+        title, colour = model.classes[predicted], "black"
+        if predicted != label:
+            title, colour = f"{title} (truly {model.classes[label]})", "tab:red"
+        axes.set_title(title, color=colour, parse_math=False)
+    return figure
+
+
+def save_run_plots(
+    folder: Path, rows: list[dict[str, Any]], results: dict[str, Any], model: Model, test: Source
+) -> None:
+    """Writes the run's PNG files."""
+    figures = {
+        "curves": curves(rows),
+        "confusion": confusion(results),
+        "predictions": predictions(model, test, results["protocol"]["data"]),
+    }
+    folder.mkdir(exist_ok=True)
+    for name, figure in figures.items():
+        figure.savefig(folder / f"{name}.png", dpi=100)

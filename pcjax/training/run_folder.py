@@ -1,0 +1,69 @@
+"""Claiming a run folder: one process at a time, and one experiment for good."""
+
+import contextlib
+import importlib.metadata
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from pcjax.config import flatten
+from pcjax.errors import InputError
+from pcjax.files import write_json
+
+LIBRARIES = ("pcjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+FREE_KEYS = ("data.dir", "train.log_every_steps", "train.checkpoint_every_steps", "eval.votes")
+
+
+def _experiment(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide the trained weights."""
+    ignored = set(FREE_KEYS)
+    if config["eval"]["select"] == "last":
+        ignored.add("eval.every_epochs")
+    if config["train"]["steps"]:
+        ignored.add("train.epochs")
+    return {key: value for key, value in flatten(config) if key not in ignored}
+
+
+def _check_same(folder: Path, record: dict[str, Any]) -> None:
+    path, fix = folder / "config.json", "Choose another --workdir, or move this one away."
+    if not path.exists():
+        if any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise InputError(f"{folder} holds files but is not a run folder. {fix}")
+        return
+    try:
+        stored = json.loads(path.read_text("utf-8"))
+        before, fingerprint = _experiment(stored["config"]), stored["data_fingerprint"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged or is not from pcjax. {fix}") from error
+    differences = [
+        f"{key} is {before[key]} there and {value} here"
+        for key, value in _experiment(record["config"]).items()
+        if before.get(key, value) != value
+    ]
+    if not differences and fingerprint != record["data_fingerprint"]:
+        differences = ["it was trained on other data"]
+    if differences:
+        raise InputError(f"{folder} holds another experiment: {'; '.join(differences)}. {fix}")
+
+
+@contextlib.contextmanager
+def claim(folder: Path, config: ConfigDict, data_fingerprint: str) -> Iterator[None]:
+    """Locks `folder` and records the experiment in it, unless it holds anything else."""
+    settings = json.loads(json.dumps(config.to_dict()))
+    if config.data.dir:
+        settings["data"]["dir"] = str(Path(config.data.dir).resolve())
+    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
+    record = {"config": settings, "data_fingerprint": data_fingerprint, "versions": versions}
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"Another run is using {folder}. Stop it, or change --workdir.") from error
+    with lock:
+        _check_same(folder, record)
+        write_json(folder / "config.json", record)
+        yield
