@@ -22,6 +22,23 @@ NETWORK_KEYS: dict[str, dict[str, Any]] = {
         "dropout": 0.3,  # the share that is dropped
         "dtype": "float32",  # or "bfloat16", for the products over points
     },
+    "pointwise": {
+        "layers": 4,
+        # The next three are per layer, and repeat if there are more layers than values.
+        "widths": (9,),
+        "dilations": (1, 2, 3, 4),  # (1,) turns a-trous convolution off
+        "cell_sizes": (0.1,),
+        "kernel_size": 3,
+        "k": 0,  # if set, each point's k-th nearest neighbour decides its cell size
+        "order": "xyz",  # or "morton"
+        "inputs": "xyz",  # or "ones", for constant input features
+        "concatenate": True,  # the head reads every layer, or only the last
+        "residual": False,  # (input + output) / sqrt(2) after each later layer of equal width
+        "activation": "selu",  # with alpha dropout; or "relu", with ordinary dropout
+        "head_width": 512,  # the embedding
+        "dropout": 0.5,  # the share that is dropped
+        "activate_logits": False,  # SELU on the logits: in the authors' code, not in the paper
+    },
 }
 
 # The keys of `data` that only some data sets have.

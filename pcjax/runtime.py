@@ -1,6 +1,8 @@
 """JAX settings for a process that belongs to pcjax. Importing the library sets none of them."""
 
+import ctypes
 import os
+import platform
 
 import jax
 import psutil
@@ -10,11 +12,20 @@ from pcjax.cache import cache_folder
 BYTES_PER_CPU_DEVICE = 2 << 30  # a copy of the largest training state, with room to work
 
 
+def keep_freed_memory() -> None:
+    """Has glibc reuse a step's scratch memory, which it would unmap and fault in again each step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
 def configure(batch_size: int | None = None) -> None:
     """Turns on the compilation cache and makes a CPU device per core. Call it before JAX runs.
 
     The number of CPU devices divides `batch_size`. The user's own JAX settings stand.
     """
+    keep_freed_memory()
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -9,22 +9,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pcjax import parallel
+from pcjax import ops, parallel
 from pcjax.data.augment import rotate
 from pcjax.data.batch import Batch, Source
 from pcjax.data.preprocessing import Preprocessing
 from pcjax.models import Output
 
-CPU_CLOUDS_PER_DEVICE, ACCELERATOR_CLOUDS_PER_DEVICE = 4, 64
+CPU_CLOUDS_PER_DEVICE, ACCELERATOR_CLOUDS_PER_DEVICE = 16, 64
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(network: nn.Module, preprocessing: Preprocessing, turns: bool) -> Callable[..., Any]:
+def _compiled(
+    network: nn.Module, preprocessing: Preprocessing, turns: bool, capacity: int
+) -> Callable[..., Any]:
     def forward(variables: Any, inputs: tuple[Batch, Any]) -> Output:
         batch, angles = inputs
         batch = rotate(batch, jnp.asarray(angles), preprocessing) if turns else batch
-        output: Any = network.apply(variables, batch)
-        return Output(output.logits, output.embedding, pairs=output.pairs)
+        output: Any = network.apply(variables, batch, capacity=capacity)
+        pairs = jnp.full(len(angles), 0 if output.pairs is None else output.pairs)
+        return Output(output.logits, output.embedding, pairs=pairs)
 
     return parallel.parallel_map(forward)
 
@@ -35,6 +38,7 @@ class Forward:
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, variables: Any) -> None:
         self.network, self.preprocessing = network, preprocessing
         self.variables = parallel.replicate(variables)
+        self._capacities: dict[tuple[int, ...], int] = {}  # for each batch shape
 
     def __call__(self, source: Source, angle: float = 0.0, batch_size: int | None = None) -> Output:
         """Logits and embeddings of every example, turned by `angle` about the up axis."""
@@ -45,11 +49,25 @@ class Forward:
             per_device = -(-batch_size // devices)
         size = devices * (per_device if len(source) > devices else 1)
 
+        shape = (size // devices, source.rows.shape[1])
+
         def start(first: int) -> Callable[[], Output]:
             # The last batch is filled with copies of the last example, which are cut off below.
             batch = source.batch(np.minimum(np.arange(first, first + size), len(source) - 1))
-            run = _compiled(self.network, self.preprocessing, bool(angle))
-            return run(self.variables, (batch, np.full(size, angle, np.float32)))
+            # The first guess is that of thin shapes, whose points each see a tenth of the cloud.
+            guess = shape[0] * shape[1] * min(shape[1] // 10, 256)
+            capacity = self._capacities.setdefault(shape, ops.room_for(guess))
+            run = _compiled(self.network, self.preprocessing, bool(angle), capacity)
+            wait = run(self.variables, (batch, np.full(size, angle, np.float32)))
+
+            def finish() -> Output:
+                output = wait()
+                if (pairs := output.pairs.max()) <= capacity:
+                    return output._replace(pairs=None)
+                self._capacities[shape] = max(ops.room_for(pairs), self._capacities[shape])
+                return start(first)()
+
+            return finish
 
         outputs, running = [], start(0)
         for first in range(0, len(source), size):

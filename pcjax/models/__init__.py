@@ -7,10 +7,11 @@ import flax.linen as nn
 
 from pcjax.models.layers import Output, Training
 from pcjax.models.pointnet import PointNet
+from pcjax.models.pointwise import PointwiseCNN, PointwiseConv
 
-__all__ = ["Output", "PointNet", "Training", "build_network"]
+__all__ = ["Output", "PointNet", "PointwiseCNN", "PointwiseConv", "Training", "build_network"]
 
-NETWORKS = {"pointnet": PointNet}
+NETWORKS = {"pointnet": PointNet, "pointwise": PointwiseCNN}
 
 
 def build_network(architecture: Mapping[str, Any], classes: int) -> nn.Module:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from pcjax.ops import norm
 from pcjax.ops.norm import Deferred, Moments
 from pcjax.ops.pool import fused_pool
 from pcjax.ops.shared_mlp import shared_layer
+from pcjax.parallel import SPLIT_KERNEL
 
 glorot = nn.initializers.glorot_uniform()
 
@@ -31,7 +33,7 @@ class Output(NamedTuple):
     embedding: Float[Array, "batch width"]  # the classifier's input, before its dropout
     input_transform: Float[Array, "batch 3 3"] | None = None
     feature_transform: Float[Array, "batch size size"] | None = None
-    pairs: Int[Array, " batch"] | None = None  # the capacity that each cloud's search needed
+    pairs: Int[Array, ""] | None = None  # the capacity that the neighbour search needed
 
 
 def keep_mask(training: Training, layer: int, rate: float, shape: tuple[int, ...]) -> Array:
@@ -48,6 +50,31 @@ def dropout(x: Array, rate: float, training: Training | None, layer: int) -> Arr
     if training is None or not rate:
         return x
     return jnp.where(keep_mask(training, layer, rate, x.shape[1:]), x / (1 - rate), 0)
+
+
+class WideDense(nn.Module):
+    """A dense layer whose kernel is far larger than its input.
+
+    In training each device may hold only some of the kernel's rows. The devices then exchange
+    inputs, which is much cheaper than summing the kernel's gradient and updating every copy.
+    """
+
+    width: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch inputs"], training: Training | None
+    ) -> Float[Array, "batch width"]:
+        shape = (x.shape[1], self.width)
+        kernel = self.variable(
+            "params", SPLIT_KERNEL, lambda: glorot(self.make_rng("params"), shape)
+        ).value
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))[None]
+        if training is None or len(kernel) == x.shape[1]:
+            return x @ kernel + bias
+        # With the clouds last, none of the three large products needs a transposed copy.
+        rows = lax.all_to_all(x.T, training.axis_name, 0, 1, tiled=True)
+        return lax.psum_scatter(rows.T @ kernel, training.axis_name, tiled=True) + bias
 
 
 class Unit(nn.Module):

@@ -1,7 +1,23 @@
 """Pure array functions: no config and no files."""
 
+from pcjax.ops.conv import cell_means, pointwise_conv
+from pcjax.ops.neighbors import Cells, neighbor_cells, room_for
 from pcjax.ops.norm import Deferred, Moments, activate
+from pcjax.ops.order import morton_order, xyz_order
 from pcjax.ops.pool import fused_pool
 from pcjax.ops.shared_mlp import shared_layer
 
-__all__ = ["Deferred", "Moments", "activate", "fused_pool", "shared_layer"]
+__all__ = [
+    "Cells",
+    "Deferred",
+    "Moments",
+    "activate",
+    "cell_means",
+    "fused_pool",
+    "morton_order",
+    "neighbor_cells",
+    "pointwise_conv",
+    "room_for",
+    "shared_layer",
+    "xyz_order",
+]

@@ -7,20 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-ACCELERATOR_CLOUDS_PER_TURN = 32
+ACCELERATOR_POINTS_PER_TURN = 1 << 16
+CPU_COLUMNS_PER_TURN = 256
 
 
-def clouds_per_turn(clouds: int) -> int:
+def clouds_per_turn(clouds: int, points: int) -> int:
     """A CPU wants one cloud's intermediates to stay in cache; an accelerator wants wide kernels."""
-    if jax.default_backend() == "cpu" or jax.export.is_symbolic_dim(clouds):
+    if jax.default_backend() == "cpu" or jax.export.is_symbolic_dim(clouds * points):
         return 1
-    return max(size for size in range(1, ACCELERATOR_CLOUDS_PER_TURN + 1) if clouds % size == 0)
+    most = max(ACCELERATOR_POINTS_PER_TURN // points, 1)
+    return max(size for size in range(1, min(most, clouds) + 1) if clouds % size == 0)
 
 
 def scan_clouds(function: Callable[..., tuple[Any, Any]], *batched: Any) -> tuple[Any, Any]:
     """Calls `function` on each cloud. Its first results are summed, its second stacked."""
-    clouds = jax.tree.leaves(batched)[0].shape[0]
-    per_turn = clouds_per_turn(clouds)
+    clouds, points = batched[0].shape[:2]
+    per_turn = clouds_per_turn(clouds, points)
     if per_turn > 1:
         batched = jax.tree.map(lambda x: x.reshape(-1, per_turn, *x.shape[1:]), batched)
 
@@ -45,3 +47,14 @@ def scan_clouds(function: Callable[..., tuple[Any, Any]], *batched: Any) -> tupl
 def map_clouds(function: Callable[..., Any], *batched: Any) -> Any:
     """`jax.vmap(function)(*batched)`, with few clouds in flight at a time."""
     return scan_clouds(lambda *cloud: ((), function(*cloud)), *batched)[1]
+
+
+def column_blocks(kernel: jax.Array) -> jax.Array:
+    """A kernel as [blocks, inputs, columns], so that a cloud times one block fits a CPU's cache."""
+    whole = jax.default_backend() != "cpu" or kernel.shape[1] % CPU_COLUMNS_PER_TURN
+    return jnp.stack(jnp.split(kernel, 1 if whole else kernel.shape[1] // CPU_COLUMNS_PER_TURN, 1))
+
+
+def map_columns(function: Callable[[jax.Array], Any], blocks: jax.Array) -> Any:
+    """Joins the per-column results of `function` on each of the `column_blocks`."""
+    return jax.tree.map(jnp.ravel, lax.map(function, blocks))

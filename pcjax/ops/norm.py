@@ -58,11 +58,6 @@ def matmul(left: Array, right: Array, dtype: Any) -> Array:
     return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=wide)
 
 
-def outer_sum(left: Array, right: Array, dtype: Any) -> Array:
-    """leftᵀ right. The barrier keeps the transpose out of the product, where a CPU is slow."""
-    return matmul(lax.optimization_barrier(left.T), right, dtype)
-
-
 def keep_real(rows: Float[Array, "points channels"], mask: Bool[Array, " points"] | None) -> Array:
     """Zeroes the padding."""
     return rows if mask is None else jnp.where(mask[..., None], rows, 0)

@@ -19,7 +19,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from pcjax.ops import norm
-from pcjax.ops.looping import map_clouds, scan_clouds
+from pcjax.ops.looping import column_blocks, map_clouds, map_columns, scan_clouds
 from pcjax.ops.norm import Deferred, Moments
 
 GROUP = 32  # XLA's argmax is far slower than its max, so a max over groups narrows the search.
@@ -46,7 +46,8 @@ def fused_pool(
 
     def highest(linear: Array, mask: Array | None) -> tuple[Array, Array]:
         mean, centred = norm.center(norm.activate(linear, features.affine), mask)
-        return norm.matmul(centred, signed, signed.dtype).max(0), mean
+        tops = map_columns(lambda block: norm.matmul(centred, block, block.dtype).max(0), blocks)
+        return tops, mean
 
     def exact(left: Array, right: Array) -> Array:
         return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
@@ -59,6 +60,7 @@ def fused_pool(
         means = exact(means, kernel)
         moments = norm.merge_moments(counts, means, squares, axis_name)
     else:
+        blocks = column_blocks(signed)
         tops, means = map_clouds(highest, features.linear, mask)
         means = exact(means, kernel)
     deviation = tops * sign + (means - moments.mean[None])
@@ -92,8 +94,10 @@ def _summarize(features: Deferred, kernel: Array, mask: Array | None) -> Any:
 def _summarize_forward(features: Deferred, kernel: Array, mask: Array | None) -> Any:
     def one_cloud(linear: Array, mask: Array | None) -> Any:
         mean, centred = norm.center(norm.activate(linear, features.affine), mask)
-        return norm.outer_sum(centred, centred, kernel.dtype), (*_winners(centred, kernel), mean)
+        top, winner = map_columns(lambda block: _winners(centred, block), blocks)
+        return norm.matmul(centred.T, centred, kernel.dtype), (top, winner, mean)
 
+    blocks = column_blocks(kernel)
     scatter, (tops, winners, means) = scan_clouds(one_cloud, features.linear, mask)
     return (scatter, (tops, means)), (features, kernel, mask, winners, means)
 

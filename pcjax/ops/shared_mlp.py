@@ -66,7 +66,7 @@ def _project_backward(saved: Any, cotangents: Any) -> Any:
         d_output = d_output.astype(mean.dtype) + through_moments
         inputs, pull = jax.vjp(norm.activate, linear, features.affine)
         d_linear, d_affine = pull(norm.matmul(d_output, kernel.T, kernel.dtype))
-        d_kernel = norm.outer_sum(inputs, d_output, kernel.dtype).astype(kernel.dtype)
+        d_kernel = norm.matmul(inputs.T, d_output, kernel.dtype).astype(kernel.dtype)
         return d_affine, (d_linear, d_kernel)
 
     d_affine, (d_linear, d_kernels) = scan_clouds(

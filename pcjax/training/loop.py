@@ -74,7 +74,7 @@ def fit(recipe: Recipe, dataset: Dataset, folder: Path) -> tuple[Model, int]:
                 if stepper.step % config.train.log_every_steps == 0 or stepper.step == steps:
                     _show(bar, metrics.write_training(stepper.step), stepper.step, steps)
 
-            step, state = stepper.step, parallel.to_host(stepper.state)
+            step, state = stepper.step, stepper.state()
             # The test data gets its last score from the final evaluation.
             if step == min(due[1], steps) and (step < steps or dataset.validation):
                 scores = score(as_model(_weights(state)), dataset.validation or dataset.test)
@@ -93,7 +93,7 @@ def fit(recipe: Recipe, dataset: Dataset, folder: Path) -> tuple[Model, int]:
 
     if "best" in arrays:
         return as_model(arrays["best"]), progress["best_step"]
-    return as_model(parallel.to_host(_weights(stepper.state))), steps
+    return as_model(_weights(stepper.state())), steps
 
 
 def _show(bar: Any, row: dict[str, float], step: int, steps: int) -> None:

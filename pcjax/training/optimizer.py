@@ -40,7 +40,7 @@ def norm_decay(config: ConfigDict, progress: Any) -> Array | float:
 
 
 def build_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformation:
-    """The config's optimizer for a run of that many steps."""
+    """The config's optimizer for a run of that many steps. The step clips the gradients."""
     settings = config.optimizer
     if settings.name == "sgd":
         chain = [optax.trace(settings.momentum)]
@@ -51,7 +51,5 @@ def build_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformat
             settings.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
         )
         chain.insert(1 if settings.name == "adamw" else 0, decay)
-    if settings.clip_norm:
-        chain.insert(0, optax.clip_by_global_norm(settings.clip_norm))
     rate = optax.scale_by_learning_rate(lambda step: learning_rate(config, step / steps))
     return optax.chain(*chain, rate)

@@ -31,7 +31,7 @@ def initial_state(
     network: nn.Module, optimizer: optax.GradientTransformation, batch: Batch, seed: int
 ) -> TrainState:
     """Fresh weights, and centres at zero. Only the shapes of `batch` matter."""
-    output, variables = network.init_with_output(jax.random.key(seed), batch, capacity=1)
+    output, variables = network.init_with_output(jax.random.key(seed), batch, capacity=0)
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         halted=jnp.zeros((), bool),

@@ -59,20 +59,47 @@ def _loss_terms(
     return {"loss": loss, **terms, "accuracy": (output.logits.argmax(-1) == labels).astype(float)}
 
 
+def _sum_gradients(gradients: Any, split: Any, axis_name: str | None, clip_norm: float) -> Any:
+    """The whole batch's gradient, clipped. That of a split kernel is complete already."""
+    leaves, structure = jax.tree.flatten(gradients)
+    flags = jax.tree.leaves(split)
+    shared = [leaf for leaf, flag in zip(leaves, flags, strict=True) if flag]
+    copied = sum_devices(
+        [leaf for leaf, flag in zip(leaves, flags, strict=True) if not flag], axis_name
+    )
+    scale: Any = 1
+    if clip_norm:
+        squares = [sum(jnp.vdot(leaf, leaf) for leaf in part) for part in (copied, shared)]
+        norm = jnp.sqrt(squares[0] + sum_devices(squares[1], axis_name))
+        scale = clip_norm / jnp.maximum(norm, clip_norm)
+    return structure.unflatten([scale * (shared if flag else copied).pop(0) for flag in flags])
+
+
+def _augmented(recipe: Recipe, step: Array, batch: Batch) -> tuple[Batch, Array]:
+    """The batch as the network sees it, and a dropout key per cloud."""
+    step_key = jax.random.fold_in(jax.random.key(recipe.config.seed), step)
+    augment_keys, dropout_keys = jax.vmap(
+        lambda example: jax.random.split(jax.random.fold_in(step_key, example)), out_axes=1
+    )(batch.ids)
+    return augment(batch, augment_keys, recipe.config.augment, recipe.preprocessing), dropout_keys
+
+
 def train_step(
-    recipe: Recipe, capacity: int, axis_name: str | None, state: TrainState, batch: Batch
+    recipe: Recipe,
+    capacity: int,
+    axis_name: str | None,
+    split: Any,
+    state: TrainState,
+    batch: Batch,
 ) -> tuple[TrainState, Report]:
     """Augments, differentiates and updates.
 
     A non-finite loss, or more neighbours than `capacity` on any device, returns the state
     unchanged and halted. So the host may queue steps ahead and read their reports late.
+    `split` marks the parameters of which this device holds only some rows.
     """
     config, progress = recipe.config, state.step / recipe.steps
-    step_key = jax.random.fold_in(jax.random.key(config.seed), state.step)
-    augment_keys, dropout_keys = jax.vmap(
-        lambda example: jax.random.split(jax.random.fold_in(step_key, example)), out_axes=1
-    )(batch.ids)
-    batch = augment(batch, augment_keys, config.augment, recipe.preprocessing)
+    batch, dropout_keys = _augmented(recipe, state.step, batch)
     training = Training(dropout_keys, norm_decay(config, progress), axis_name)
 
     def share_of_loss(params: Any) -> tuple[Array, Any]:
@@ -86,7 +113,8 @@ def train_step(
         return shares["loss"], (shares, output, changed.get("batch_stats", {}))
 
     gradients, (shares, output, batch_stats) = jax.grad(share_of_loss, has_aux=True)(state.params)
-    gradients, metrics = sum_devices((gradients, shares), axis_name)
+    gradients = _sum_gradients(gradients, split, axis_name, config.optimizer.clip_norm)
+    metrics = sum_devices(shares, axis_name)
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
     centers = losses.update_centers(
         state.centers,
@@ -98,7 +126,7 @@ def train_step(
     params = optax.apply_updates(state.params, updates)
     updated = TrainState(state.step + 1, state.halted, params, batch_stats, optimizer, centers)
 
-    pairs = jnp.zeros((), jnp.int32) if output.pairs is None else output.pairs.max()
+    pairs = jnp.zeros((), jnp.int32) if output.pairs is None else output.pairs
     pairs = pairs if axis_name is None else lax.pmax(pairs, axis_name)
     committed = ~state.halted & jnp.isfinite(metrics["loss"]) & (pairs <= capacity)
     state = jax.tree.map(lambda new, old: jnp.where(committed, new, old), updated, state)

@@ -2,16 +2,22 @@
 
 import collections
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pcjax import parallel
+import jax
+import numpy as np
+
+from pcjax import ops, parallel
 from pcjax.data.batch import Source, training_batch
 from pcjax.errors import InputError
 from pcjax.training.state import TrainState
 from pcjax.training.step import Recipe, train_step
 
 STEPS_AHEAD = 2
+
+log = logging.getLogger(__name__)
 
 
 class Stepper:
@@ -20,18 +26,33 @@ class Stepper:
     def __init__(self, recipe: Recipe, source: Source, state: TrainState, capacity: int) -> None:
         self.recipe, self.source = recipe, source
         self.step = int(state.step)
-        self.state: TrainState = parallel.replicate(state)
-        self._compile(capacity)
+        self._split = parallel.split_leaves(state.params)
+        self._load(state, capacity or self._first_capacity(state))
 
-    def _compile(self, capacity: int) -> None:
+    def _first_capacity(self, state: TrainState) -> int:
+        """Room for half as many pairs again as one device's share of the first batch has."""
+        config, network = self.recipe.config, self.recipe.network
+        share = config.train.batch_size // jax.local_device_count()
+        batch = training_batch(self.source, config.seed, 0, share)
+        count = jax.jit(lambda *inputs: network.apply(*inputs, capacity=0).pairs)  # type: ignore[union-attr]
+        if jax.eval_shape(count, state.variables, batch) is None:
+            return 0
+        return ops.room_for(int(count(state.variables, batch)) * 3 // 2)
+
+    def _load(self, state: TrainState, capacity: int) -> None:
         self.capacity = capacity
-        step = functools.partial(train_step, self.recipe, capacity, parallel.AXIS)
-        self._train_step = parallel.parallel_step(step)
+        self._state = parallel.DeviceState(state._replace(halted=np.zeros((), bool)))
+        step = functools.partial(train_step, self.recipe, capacity, parallel.AXIS, self._split)
+        self._run = self._state.compile(step)
+
+    def state(self) -> TrainState:
+        """A copy of the state on the host."""
+        return self._state.to_host()
 
     def advance(self, until: int, stop: Callable[[], Any]) -> Iterator[dict[str, float]]:
         """Yields each step's metrics, up to step `until` or until `stop()` is true.
 
-        When it ends, nothing is in flight and `state` is at `step`.
+        When it ends, nothing is in flight and the state is at `step`.
         """
         config = self.recipe.config
         queued: collections.deque[Any] = collections.deque()
@@ -39,14 +60,17 @@ class Stepper:
             while len(queued) < STEPS_AHEAD and self.step + len(queued) < until and not stop():
                 step = self.step + len(queued)
                 batch = training_batch(self.source, config.seed, step, config.train.batch_size)
-                self.state, report = self._train_step(self.state, batch)
-                queued.append(report)
+                queued.append(self._run(batch))
             if not queued:
                 return
             report = parallel.to_host(queued.popleft())
             if report.committed:
                 self.step += 1
                 yield {name: float(value) for name, value in report.metrics.items()}
+            elif report.pairs > self.capacity:
+                queued.clear()  # They ran on a halted state, and changed nothing.
+                self._load(self.state(), ops.room_for(report.pairs))
+                log.info("Step %d is redone with room for %d pairs", self.step + 1, self.capacity)
             else:
                 raise InputError(
                     f"The loss is not finite at step {self.step + 1}, so training stopped. Any "

@@ -82,7 +82,7 @@ def test_running_moments_replace_those_of_the_batch(form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_several_clouds_a_turn_as_on_a_gpu(form, monkeypatch):
-    monkeypatch.setattr(looping, "clouds_per_turn", lambda clouds: 3)
+    monkeypatch.setattr(looping, "clouds_per_turn", lambda clouds, points: 3)
     assert_forms_agree(form, *problem(3, 40, True, clouds=6))
 
 

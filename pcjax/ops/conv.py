@@ -1,0 +1,183 @@
+"""Pointwise convolution (Hua et al., equation 1), as segment sums over listed pairs.
+
+With M[i, k] the mean of the features in cell k of point i, the output is Y[i] = Σ_k M[i, k] W[k].
+The backward pass walks the same pairs as the forward pass, so it is exact whether or not the
+neighbour relation is symmetric.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from pcjax.errors import InputError
+from pcjax.ops.bitsets import take
+from pcjax.ops.neighbors import PAIRS_PER_CLOUD_AND_CHUNK, Cells
+
+LANES = 4  # A CPU scatters rows of 12 floats four times faster than rows of 9.
+LAST_AXES = (((1,), (1,)), ((), ()))
+Route = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def cell_means(
+    features: Float[ArrayLike, "batch points channels"], cells: Cells
+) -> tuple[Float[Array, "batch points cells channels"], Float[Array, "batch points cells"]]:
+    """The mean of the features in each cell, zero if it is empty, and the number of its points."""
+    features = _checked(features, cells)
+    invalid = _nan_if_invalid(cells)
+    means = _cell_means(_widen(features), cells)[..., : features.shape[-1]]
+    return means * invalid, cells.counts * invalid
+
+
+def pointwise_conv(
+    features: Float[ArrayLike, "batch points inputs"],
+    weights: Float[ArrayLike, "size size size inputs outputs"],
+    cells: Cells,
+) -> Float[Array, "batch points outputs"]:
+    """Each cell's mean feature times that cell's weights, summed over the cells.
+
+    The weights' axes are z, y, x. Empty cells add nothing, and masked points give zero.
+    """
+    features, weights = _checked(features, cells), jnp.asarray(weights)
+    wanted = (*[cells.kernel_size] * 3, features.shape[-1])
+    if weights.shape[:-1] != wanted:
+        raise InputError(
+            f"weights must be [{', '.join(map(str, wanted))}, outputs] for these cells and "
+            f"features, but are {list(weights.shape)}."
+        )
+    dtype = jnp.promote_types(features.dtype, weights.dtype)
+    weights = weights.reshape(-1, *weights.shape[3:]).astype(dtype)
+    invalid = _nan_if_invalid(cells)  # On both inputs, so that both gradients are NaN too.
+    return _convolve(features.astype(dtype) * invalid, weights * invalid, cells)
+
+
+def _checked(features: Any, cells: Cells) -> Array:
+    if not isinstance(cells, Cells):
+        raise InputError("cells must be the Cells of one dilation, from neighbor_cells.")
+    features = jnp.asarray(features)
+    if features.ndim != 3 or features.shape[:2] != cells.counts.shape[:2]:
+        raise InputError(
+            f"features must be [batch, points, channels] with the cells' batch and points, "
+            f"{list(cells.counts.shape[:2])}, but are {list(features.shape)}."
+        )
+    return features.astype(jnp.promote_types(features.dtype, jnp.float32))
+
+
+def _nan_if_invalid(cells: Cells) -> Array:
+    return jnp.where(cells.overflowed | ~cells.finite, jnp.float32(jnp.nan), jnp.float32(1))
+
+
+def _widen(x: Array, axis: int = -1) -> Array:
+    padding = [(0, 0)] * x.ndim
+    padding[axis] = (0, -x.shape[axis] % LANES)
+    return jnp.pad(x, padding)
+
+
+def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> Any:
+    """Maps `function(transfer, *rows)` over the turns, each array flattened to a row per point.
+
+    `transfer(values, size, route)` returns `size` rows. For each pair, with `source, target =
+    route(segment, neighbor)`, row `target` gains `values[source]` over the count of its cell.
+    """
+    turns = len(cells.starts) - 1
+    chunk = len(cells.counts) // turns * PAIRS_PER_CLOUD_AND_CHUNK
+    starts = jnp.where(cells.overflowed, 0, cells.starts)
+
+    def turn(inputs: Any) -> Any:
+        start, end, counts, rows = inputs
+
+        def transfer(values: Array, size: int, route: Route) -> Array:
+            def add_chunk(index: Array, sums: Array) -> Array:
+                first = start + index * chunk
+                segment, neighbor = (
+                    lax.dynamic_slice(pairs, (first,), (chunk,)).astype(jnp.uint32)
+                    for pairs in (cells.segments, cells.neighbors)
+                )
+                real = first + jnp.arange(chunk, dtype=jnp.int32) < end
+                segment = jnp.where(real, segment, 0)
+                source, target = route(segment, jnp.where(real, neighbor, 0))
+                share = 1 / take(counts, segment).astype(values.dtype)
+                target = jnp.where(real, target, size)
+                return sums.at[target].add(take(values, source) * share[:, None], mode="drop")
+
+            sums = jnp.zeros((size, values.shape[1]), values.dtype)
+            if not len(cells.segments):
+                return sums
+            return lax.fori_loop(0, (end - start + chunk - 1) // chunk, add_chunk, sums)
+
+        return function(transfer, *rows)
+
+    rows = [x.reshape(turns, -1, *x.shape[2:]) for x in batched]
+    return lax.map(turn, (starts[:-1], starts[1:], cells.counts.reshape(turns, -1), rows))
+
+
+def _means(transfer: Callable[..., Array], rows: Array, cells: Cells) -> Array:
+    """[rows, cells * channels] for one turn."""
+    size = len(rows) * cells.counts.shape[-1]
+    return transfer(rows, size, lambda segment, neighbor: (neighbor, segment)).reshape(
+        len(rows), -1
+    )
+
+
+@jax.custom_vjp
+@jax.jit
+def _cell_means(features: Array, cells: Cells) -> Array:
+    means = _scan_turns(lambda transfer, rows: _means(transfer, rows, cells), cells, features)
+    return means.reshape(*cells.counts.shape, -1)
+
+
+@jax.jit
+def _cell_means_backward(cells: Cells, d_means: Array) -> Any:
+    def turn(transfer: Callable[..., Array], rows: Array) -> Array:
+        return transfer(rows.reshape(-1, rows.shape[-1]), len(rows), lambda *pair: pair)
+
+    return _scan_turns(turn, cells, d_means).reshape(*d_means.shape[:2], -1), None
+
+
+_cell_means.defvjp(
+    lambda features, cells: (_cell_means(features, cells), cells), _cell_means_backward
+)
+
+
+@jax.custom_vjp
+@jax.jit
+def _convolve(features: Array, weights: Array, cells: Cells) -> Array:
+    # Products are transposed throughout: with few channels, a CPU wants the points last.
+    flat = _widen(weights, 1).reshape(-1, weights.shape[-1]).T
+
+    def turn(transfer: Callable[..., Array], rows: Array) -> Array:
+        return lax.dot_general(flat, _means(transfer, rows, cells), LAST_AXES)
+
+    return _scan_turns(turn, cells, _widen(features)).mT.reshape(*features.shape[:2], -1)
+
+
+@jax.jit
+def _convolve_backward(saved: Any, d_outputs: Array) -> Any:
+    """H[j, k] = Σ_i dY[i] / n[i, k], over the i that see j in cell k, gives both gradients.
+
+    So the cell means, 27 times the size of the features, need not be kept or computed again.
+    """
+    features, weights, cells = saved
+    count, inputs, outputs = weights.shape
+    flipped = _widen(weights).transpose(1, 0, 2).reshape(inputs, -1)
+
+    def route(segment: Array, neighbor: Array) -> tuple[Array, Array]:
+        return segment // count, neighbor * count + segment % count
+
+    def turn(transfer: Callable[..., Array], rows: Array, d_rows: Array) -> Any:
+        seen = transfer(d_rows, len(rows) * count, route).reshape(len(rows), -1)
+        return lax.dot_general(flipped, seen, LAST_AXES), rows.T @ seen
+
+    # A masked point's features may be anything, and nothing sees them.
+    real = cells.counts[..., count // 2, None] > 0
+    d_features, d_weights = _scan_turns(
+        turn, cells, jnp.where(real, features, 0), _widen(d_outputs)
+    )
+    d_weights = d_weights.sum(0).reshape(inputs, count, -1)[..., :outputs].transpose(1, 0, 2)
+    return d_features.mT.reshape(features.shape), d_weights, None
+
+
+_convolve.defvjp(lambda *inputs: (_convolve(*inputs), inputs), _convolve_backward)

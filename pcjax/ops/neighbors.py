@@ -1,0 +1,179 @@
+"""The neighbour cells of Pointwise CNN: which points lie in which cell around each point."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt
+
+from pcjax.errors import InputError
+from pcjax.ops.looping import clouds_per_turn
+from pcjax.ops.search import MAX_PAIRS, PairList, append_pairs
+
+PAIRS_PER_CLOUD_AND_CHUNK = 8192
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """Every (point, cell, neighbour) of a batch, at one cell size and dilation.
+
+    Clouds are handled a few at a time, in turns. Indices count from a turn's first cloud.
+    """
+
+    segments: UInt[Array, " slots"]  # point * cells + cell, where cell = (z * K + y) * K + x
+    neighbors: UInt[Array, " slots"]
+    starts: Int[Array, " turns+1"]  # where each turn's pairs begin
+    counts: Float[Array, "batch points cells"]
+    overflowed: Bool[Array, ""]  # If true, all that is computed from these cells is NaN.
+    finite: Bool[Array, ""]  # False, with the same effect, if a real point was not finite.
+
+    @property
+    def needed(self) -> Int[Array, ""]:
+        """The number of pairs, and so the least capacity. It is right even after an overflow."""
+        return self.starts[..., -1]
+
+    @property
+    def kernel_size(self) -> int:
+        """K, the cells along each axis."""
+        return round(self.counts.shape[-1] ** (1 / 3))
+
+
+def room_for(pairs: int) -> int:
+    """A capacity with a quarter or more to spare, from few sizes, so that little is recompiled."""
+    if pairs >= MAX_PAIRS:
+        raise InputError(
+            f"These clouds have over {MAX_PAIRS:,} pairs of neighbours. Use a smaller cell size, "
+            "fewer points or fewer clouds at once, or remove duplicate points."
+        )
+    wanted = max(int(pairs) * 5 // 4, 1 << 14)
+    step = 1 << (wanted.bit_length() - 2)
+    return min(-(-wanted // step) * step, MAX_PAIRS - 1)
+
+
+def neighbor_cells(
+    points: Float[ArrayLike, "batch points 3"],
+    cell_size: float | Float[Array, ""] | None = None,
+    dilation: int | Sequence[int] = 1,
+    *,
+    mask: Bool[ArrayLike, "batch points"] | None = None,
+    kernel_size: int = 3,
+    k: int | None = None,
+    capacity: int | None = None,
+) -> Any:
+    """Finds the points in each of the `kernel_size`³ cells around every point.
+
+    Cells are `cell_size` wide and half-open, [low, high), and their centres are
+    `dilation * cell_size` apart. Given several dilations, one search returns a tuple of `Cells`.
+    With `k` in place of `cell_size`, each point's undilated kernel reaches as far along each axis
+    as its k-th nearest neighbour is away. Points where `mask` is false neither have nor are
+    neighbours, and no other neighbour is ever dropped.
+
+    Outside jit this sizes itself, checks its input and keeps float64 precision. Under jit, vmap or
+    pmap it needs a static `capacity`: the most pairs in the whole batch at one dilation. If there
+    are more, `overflowed` is set and all results from these cells are NaN.
+    """
+    single = isinstance(dilation, numbers.Number)
+    dilations: Any = (dilation,) if single else tuple(np.ravel(dilation).tolist())
+    points = points if isinstance(points, jax.Array) else np.asarray(points)
+    _check_settings(np.shape(points), mask, cell_size, dilations, kernel_size, k, capacity)
+    if isinstance(points, jax.core.Tracer):
+        points = lax.stop_gradient(points)  # Under grad alone, this leaves a concrete array.
+    search = functools.partial(_search, kernel_size=kernel_size, dilations=dilations, k=k)
+
+    if any(isinstance(value, jax.core.Tracer) for value in (points, mask, cell_size)):
+        if capacity is None:
+            raise InputError(
+                "neighbor_cells needs a static capacity under jit, vmap or pmap. Call it once "
+                "outside on typical clouds, and pass pcjax.ops.room_for(cells.needed)."
+            )
+        found = search(points, mask, cell_size, capacity=capacity)
+    else:
+        with jax.ensure_compile_time_eval(), jax.enable_x64(points.dtype != np.float32):
+            counted = search(points, mask, cell_size, capacity=capacity or 0)
+            if not counted[0].finite:
+                raise InputError("points has NaN or infinite values. Remove them, or mask them.")
+            needed = max(int(cells.needed) for cells in counted)
+            if capacity is not None and needed > capacity:
+                raise InputError(f"capacity is {capacity}, but there are {needed} pairs.")
+            found = (
+                counted if capacity else search(points, mask, cell_size, capacity=room_for(needed))
+            )
+    return found[0] if single else found
+
+
+def _check_settings(
+    shape: Any, mask: Any, cell_size: Any, dilations: Any, kernel_size: Any, k: Any, capacity: Any
+) -> None:
+    def is_count(value: Any, least: int = 1) -> bool:
+        return isinstance(value, numbers.Integral) and value >= least
+
+    if len(shape) != 3 or shape[2] != 3 or 0 in shape:
+        raise InputError(f"points must be [batch, points, 3] and not empty, but is {shape}.")
+    if mask is not None and np.shape(mask) != shape[:2]:
+        raise InputError(f"mask must be {shape[:2]}, like points, but is {np.shape(mask)}.")
+    if (cell_size is None) == (k is None):
+        raise InputError("Give either cell_size or k, and not both.")
+    if k is not None and not is_count(k):
+        raise InputError(f"k must be a positive whole number, not {k}.")
+    known = k is None and not isinstance(cell_size, jax.core.Tracer)
+    if np.ndim(cell_size) or (known and not 0 < float(cell_size) < np.inf):
+        raise InputError(f"cell_size must be one positive number, not {cell_size}.")
+    if not dilations or not all(map(is_count, dilations)):
+        raise InputError(f"dilation must be positive whole numbers, not {list(dilations)}.")
+    if not is_count(kernel_size) or kernel_size % 2 == 0:
+        raise InputError(f"kernel_size must be odd and positive, not {kernel_size}.")
+    if shape[1] * kernel_size**3 >= MAX_PAIRS:
+        raise InputError(f"A cloud can have {MAX_PAIRS // kernel_size**3:,} points at most.")
+    if capacity is not None and not (is_count(capacity, 0) and capacity < MAX_PAIRS):
+        raise InputError(f"capacity must be a whole number below {MAX_PAIRS}, not {capacity}.")
+
+
+@functools.partial(jax.jit, static_argnames=("kernel_size", "dilations", "k", "capacity"))
+def _search(
+    points: Array,
+    mask: Array | None,
+    cell_size: Any,
+    kernel_size: int,
+    dilations: tuple[int, ...],
+    k: int | None,
+    capacity: int,
+) -> tuple[Cells, ...]:
+    clouds, count, _ = points.shape
+    points = points.astype(jnp.result_type(float) if points.dtype != jnp.float32 else jnp.float32)
+    mask = jnp.ones((clouds, count), bool) if mask is None else mask.astype(bool)
+    usable = jnp.isfinite(points).all(-1)
+    finite = (usable | ~mask).all() & (True if cell_size is None else cell_size > 0)
+
+    per_turn = clouds_per_turn(clouds, count)
+    chunk = per_turn * PAIRS_PER_CLOUD_AND_CHUNK
+    slots, rows = capacity and capacity + chunk, per_turn * count
+    empty = PairList(
+        jnp.zeros(slots, np.min_scalar_type(rows * kernel_size**3)),
+        jnp.zeros(slots, np.min_scalar_type(rows)),
+        jnp.int32(0),
+    )
+
+    def turn(lists: list[PairList], inputs: tuple[Array, Array]) -> Any:
+        lists, counts = append_pairs(lists, *inputs, cell_size, k, kernel_size, dilations, chunk)
+        return lists, (counts, [pairs.length for pairs in lists])
+
+    inputs = points.reshape(-1, per_turn, count, 3), (mask & usable).reshape(-1, per_turn, count)
+    lists, (all_counts, all_ends) = lax.scan(turn, [empty] * len(dilations), inputs)
+    return tuple(
+        Cells(
+            pairs.segments,
+            pairs.neighbors,
+            jnp.pad(ends, (1, 0)),
+            counts.reshape(clouds, count, -1),
+            pairs.length > capacity,
+            finite,
+        )
+        for pairs, counts, ends in zip(lists, all_counts, all_ends, strict=True)
+    )
