@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from pcjax.config import load_config
     from pcjax.errors import InputError
     from pcjax.inference.storage import load
+    from pcjax.io import Cloud, read, write
     from pcjax.training.experiment import train
 
-__all__ = ["InputError", "load", "load_config", "losses", "ops", "train"]
+__all__ = ["Cloud", "InputError", "load", "load_config", "losses", "ops", "read", "train", "write"]
 
 _HOMES = {
+    **dict.fromkeys(("Cloud", "read", "write"), "io"),
     "InputError": "errors",
     "load": "inference.storage",
     "load_config": "config",

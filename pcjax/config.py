@@ -42,9 +42,23 @@ NETWORK_KEYS: dict[str, dict[str, Any]] = {
 }
 
 # The keys of `data` that only some data sets have.
+_FILE_KEYS = {
+    # Inputs beside xyz, such as "colors,intensity". "size" is the cloud's real size. "auto" takes
+    # normals, colours and intensity where all files have them, and size if classes differ in it.
+    "features": "",
+    "columns": "",  # names for the columns of text and NPY files, such as "x,y,z,intensity"
+}
 DATASET_KEYS: dict[str, dict[str, Any]] = {
-    "modelnet40": {},
-    "modelnet10": {},
+    "modelnet40": _FILE_KEYS,
+    "modelnet10": _FILE_KEYS,
+    "objectnn": _FILE_KEYS,
+    "scanobjectnn": {"variant": "PB_T50_RS"},
+    "folder": {
+        **_FILE_KEYS,
+        "features": "auto",
+        "up": "z",  # the files' vertical axis
+        "test_fraction": 0.2,  # of each class, where there are no test folders
+    },
     "synthetic": {"examples": 1024},  # training shapes
 }
 
@@ -92,6 +106,7 @@ def base_config(dataset: str = "modelnet40", network: str = "pointnet") -> Confi
             "epochs": 250,
             "steps": placeholder(int),  # if set, replaces epochs
             "norm_decay": placeholder(float),  # unset: PointNet's stages, from 0.5 to 0.99
+            "init_from": "",  # a saved model to fine-tune, with a new classifier
             "log_every_steps": 50,
             "checkpoint_every_steps": 1000,
         },

@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from pcjax.config import DATASET_KEYS, NETWORK_KEYS, base_config, check_key, flatten
+from pcjax.data.scanobjectnn import VARIANTS
 from pcjax.errors import InputError
 
 Rule = tuple[str, Callable[[Any], bool]]
@@ -35,6 +36,9 @@ RULES: dict[str, Rule] = {
     "data.num_points": POSITIVE,
     "data.validation_fraction": FRACTION,
     "data.examples": POSITIVE,
+    "data.variant": _one_of(*VARIANTS),
+    "data.up": _one_of("y", "z"),
+    "data.test_fraction": ("between 0 and 1", lambda value: 0 < value < 1),
     "augment.scale": ("low,high with 0 < low <= high", lambda v: len(v) == 2 and 0 < v[0] <= v[1]),
     "augment.shift": NOT_NEGATIVE,
     "augment.jitter": NOT_NEGATIVE,
@@ -110,9 +114,4 @@ def check_config(config: ConfigDict) -> None:
         raise InputError(
             f"train.batch_size is {config.train.batch_size}, which is too small for batch norm. "
             f"Use {MIN_NORM_BATCH} or more."
-        )
-    if config.eval.select == "best" and not config.data.validation_fraction:
-        raise InputError(
-            "eval.select=best chooses on validation data, never on test data. "
-            "Set data.validation_fraction, for example to 0.1."
         )

@@ -1,9 +1,9 @@
-"""Writing files so that they appear whole or not at all."""
+"""Stored settings and results: files that appear whole or not at all, and JSON."""
 
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,3 +23,10 @@ def write_json(path: Path, content: Any) -> None:
     """Writes indented JSON."""
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+
+
+def with_tuples(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings read from JSON, with their lists as the hashable tuples that they were."""
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()
+    }

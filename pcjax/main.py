@@ -3,30 +3,85 @@
 import argparse
 import logging
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from pcjax import commands
 from pcjax.errors import InputError
 
+FLAGS: dict[str, dict[str, Any]] = {
+    "--config": {"required": True, "metavar": "FILE_OR_NAME", "help": "such as demo"},
+    "--workdir": {"type": Path, "metavar": "RUN", "help": "by default runs/<config name>"},
+    "--model": {"required": True, "metavar": "RUN", "help": "a run folder, or its model/ folder"},
+    "paths": {"type": Path, "nargs": "+", "metavar": "PATH", "help": "files or folders"},
+    "--data": {"type": Path, "metavar": "DIR", "help": "by default the run's own test data"},
+    "--votes": {"type": int, "default": 1, "metavar": "N", "help": "rotations to sum over"},
+    "--output": {"type": Path, "metavar": "FILE", "help": "the file to write"},
+    "--similar": {"type": Path, "metavar": "DIR", "help": "also list the nearest shapes in DIR"},
+    "--up": {"choices": ("y", "z"), "help": "the files' vertical axis; by default the model's"},
+    "--columns": {"metavar": "NAMES", "help": "for unnamed columns, such as x,y,z,intensity"},
+    "--json": {"action": "store_true", "help": "print one JSON object per line"},
+}
+COMMANDS = {  # A flag that ends in "!" is required.
+    "train": (
+        "train or resume (the default); override any key with --config.KEY=VALUE",
+        "--config --workdir --json",
+    ),
+    "evaluate": ("score a model", "--model --data --votes --up --columns --json"),
+    "predict": (
+        "name the class of each file; --output writes a .csv table",
+        "--model paths --output --similar --up --columns --json",
+    ),
+    "embed": ("write a vector per file to a .npz file", "--model paths --output! --up --columns"),
+    "inspect": ("describe files and data folders, and their problems", "paths --columns --json"),
+    "export": ("write a StableHLO model that runs without pcjax", "--model --output!"),
+}
+OVERRIDE = "--config."
 
-def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("pcjax")
-    parser.add_argument("--config", required=True)
-    parser.add_argument("--workdir")
-    args, rest = parser.parse_known_args(argv)
-    logging.getLogger("pcjax").addHandler(logging.StreamHandler())
-    logging.getLogger("pcjax").setLevel(logging.INFO)
-    import pcjax
-    from pcjax import runtime
 
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "pcjax", description="Point-cloud networks in JAX.", epilog="Try: pcjax --config=demo"
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, (summary, flags) in COMMANDS.items():
+        command = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for flag in flags.split():
+            required = {"required": True} if flag.endswith("!") else {}
+            command.add_argument(flag.rstrip("!"), **{**FLAGS[flag.rstrip("!")], **required})
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    words = list(argv) or ["--help"]
+    if words[0].startswith("-") and words[0] not in ("-h", "--help"):
+        words.insert(0, "train")
+    overrides, others, remaining = {}, [], iter(words)
+    for word in remaining:
+        if words[0] == "train" and word.startswith(OVERRIDE):
+            key, equals, value = word.removeprefix(OVERRIDE).partition("=")
+            overrides[key] = value if equals else next(remaining, "")
+        else:
+            others.append(word)
+    return _parser().parse_args(others, argparse.Namespace(overrides=overrides))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status: 2 for a user's mistake."""
+    args = _parse(sys.argv[1:] if argv is None else argv)
+    log = logging.getLogger("pcjax")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
     try:
-        config = pcjax.load_config(args.config, dict(a[9:].split("=", 1) for a in rest))
-        runtime.configure(config.train.batch_size)
-        results = pcjax.train(config, args.workdir or Path("runs") / Path(args.config).stem)
-    except InputError as error:
-        print(error, file=sys.stderr)
-        return 2
-    print({k: v for k, v in results.items() if k not in ("confusion", "per_class")})
-    return 0
+        return getattr(commands, args.command)(args)
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        return 0
+    except (InputError, OSError) as error:
+        log.error("pcjax: %s", error)
+        return commands.USER_ERROR
+    except KeyboardInterrupt:
+        return 130
 
 
 if __name__ == "__main__":

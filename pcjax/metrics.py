@@ -61,3 +61,14 @@ def retrieval_map(
                 ranks = np.searchsorted(np.sort(row), hits, side="right")
                 precisions.append((np.searchsorted(hits, hits, side="right") / ranks).mean())
     return float(np.mean(precisions)) if precisions else None
+
+
+def nearest(
+    queries: Float[np.ndarray, "queries width"],
+    gallery: Float[np.ndarray, "gallery width"],
+    count: int,
+) -> tuple[Int[np.ndarray, "queries count"], Float[np.ndarray, "queries count"]]:
+    """The places of each query's nearest embeddings, nearest first, and their distances."""
+    table = distances(queries, gallery)
+    places = np.argsort(table, 1, kind="stable")[:, :count]
+    return places, np.take_along_axis(table, places, 1)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcjax.data.batch import Source
 from pcjax.inference.model import Model
 
-SAMPLES = 12
+SAMPLES, MAX_FILTERS = 12, 16
 
 
 def curves(rows: list[dict[str, Any]]) -> Figure:
@@ -75,6 +75,29 @@ def predictions(model: Model, source: Source, description: str) -> Figure:
     return figure
 
 
+def filters(kernel: np.ndarray, title: str) -> Figure:
+    """Figure 6 of Hua et al.: a row per filter, each cube of weights cut into its z slices.
+
+    `kernel` is [z, y, x, inputs, outputs]. Within a slice, x runs right and y up.
+    """
+    size, inputs, outputs = kernel.shape[2:]
+    shown = kernel[..., :MAX_FILTERS, :MAX_FILTERS]
+    # A gap of one cell between slices and rows, and of two between input channels.
+    slices = np.pad(shown, ((0, 0), (0, 1), (0, 1), (0, 0), (0, 0)), constant_values=np.nan)
+    blocks = slices.transpose(4, 1, 3, 0, 2).reshape(shown.shape[4], size + 1, shown.shape[3], -1)
+    blocks = np.pad(blocks[::-1], ((0, 0), (0, 0), (0, 0), (0, 1)), constant_values=np.nan)
+    image = blocks.reshape(len(blocks) * (size + 1), -1)
+    figure = Figure((2.5 + image.shape[1] / 9, 1.5 + len(image) / 9), layout="constrained")
+    axes, limit = figure.subplots(), np.abs(shown).max()
+    figure.colorbar(axes.imshow(image, "coolwarm", vmin=-limit, vmax=limit, origin="lower"))
+    rows, columns = np.arange(shown.shape[4]), np.arange(shown.shape[3])
+    axes.set_yticks(rows * (size + 1) + size // 2, map(str, rows[::-1]))
+    axes.set_xticks((columns + 0.5) * blocks.shape[3] - 1.5, map(str, columns))
+    axes.set(xlabel=f"input, of {inputs} (slices by rising z)", ylabel=f"filter, of {outputs}")
+    axes.set(title=title, frame_on=False)
+    return figure
+
+
 def save_run_plots(
     folder: Path, rows: list[dict[str, Any]], results: dict[str, Any], model: Model, test: Source
 ) -> None:
@@ -84,6 +107,9 @@ def save_run_plots(
         "confusion": confusion(results),
         "predictions": predictions(model, test, results["protocol"]["data"]),
     }
+    for name, layer in model.weights["params"].items():
+        if name.startswith("conv_"):
+            figures[f"filters_{name}"] = filters(layer["kernel"], f"Filters of {name}")
     folder.mkdir(exist_ok=True)
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=100)

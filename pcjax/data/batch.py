@@ -2,20 +2,21 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 class Batch(NamedTuple):
     """Clouds of one padded size. A mask of None says that every point is real."""
 
-    points: Float[Array | np.ndarray, "batch points 3"]
-    features: Float[Array | np.ndarray, "batch points features"]
-    mask: Bool[Array | np.ndarray, "batch points"] | None
-    labels: Int[Array | np.ndarray, " batch"]
-    ids: Int[Array | np.ndarray, " batch"]
+    points: Float[Any, "batch points 3"]
+    features: Float[Any, "batch points features"]
+    mask: Bool[Any, "batch points"] | None
+    labels: Int[Any, " batch"]
+    ids: Int[Any, " batch"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +27,13 @@ class Source:
     labels: Int[np.ndarray, " stored"]
     ids: Int[np.ndarray, " examples"]  # the stored examples that belong to this source
     counts: Int[np.ndarray, " stored"] | None = None  # real points, which come first; None: all
+    steps: tuple[Callable[[np.ndarray, np.ndarray | None], np.ndarray], ...] = ()  # see `then`
 
     @classmethod
-    def of(cls, rows: np.ndarray, labels: np.ndarray, counts: Any = None) -> "Source":
+    def of(cls, rows: np.ndarray, labels: np.ndarray, counts: np.ndarray | None = None) -> "Source":
         """A source of all stored examples."""
+        if counts is not None and (counts == rows.shape[1]).all():
+            counts = None
         return cls(rows, labels.astype(np.int32), np.arange(len(rows), dtype=np.int32), counts)
 
     def __len__(self) -> int:
@@ -44,11 +48,22 @@ class Source:
         """The examples at these positions, or where this boolean array is true."""
         return dataclasses.replace(self, ids=self.ids[positions])
 
+    def then(self, step: Callable[[np.ndarray, np.ndarray | None], np.ndarray]) -> "Source":
+        """The same examples, with `step(rows, mask)` applied to each batch as it is read."""
+        return dataclasses.replace(self, steps=(*self.steps, step))
+
+    def batches(self, size: int = 256) -> Iterator[Batch]:
+        """Every example once, in order."""
+        for first in range(0, len(self), size):
+            yield self.batch(np.arange(first, min(first + size, len(self))))
+
     def batch(self, positions: Int[np.ndarray, " batch"]) -> Batch:
         """The examples at these positions."""
         ids = self.ids[positions]
         rows = np.asarray(self.rows[ids], np.float32)
         mask = None if self.counts is None else np.arange(rows.shape[1]) < self.counts[ids, None]
+        for step in self.steps:
+            rows = step(rows, mask)
         return Batch(rows[..., :3], rows[..., 3:], mask, self.labels[ids], ids)
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import zlib
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +22,17 @@ class Dataset:
     test: Source
     validation: Source | None = None
 
+    def map_splits(self, change: Callable[[Source], Source], **fields: Any) -> "Dataset":
+        """The data set with each split changed, and these fields replaced."""
+        splits = {"train": self.train, "test": self.test, "validation": self.validation}
+        changed: Any = {name: change(split) for name, split in splits.items() if split is not None}
+        return dataclasses.replace(self, **changed, **fields)
+
     def fingerprint(self) -> str:
-        """A checksum of all examples, which tells whether a run resumes on the same data."""
+        """A checksum of the stored examples, which tells whether a run resumes on the same data."""
         checksum = zlib.crc32("\n".join(self.classes).encode())
-        for source in (self.train, self.validation or (), self.test):
-            for start in range(0, len(source), 256):
-                assert isinstance(source, Source)
-                ids = source.ids[start : start + 256]
-                checksum = zlib.crc32(np.ascontiguousarray(source.rows[ids]).data, checksum)
-                checksum = zlib.crc32(source.labels[ids].data, checksum)
+        for source in filter(None, (self.train, self.validation, self.test)):
+            checksum = zlib.crc32(source.example_labels.data, checksum)
+            for example in source.ids:
+                checksum = zlib.crc32(np.ascontiguousarray(source.rows[example]).data, checksum)
         return f"{checksum:08x}"

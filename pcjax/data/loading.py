@@ -1,23 +1,62 @@
 """From a config to its data set."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pcjax.data import modelnet, synthetic
-from pcjax.data.batch import stratified_split
+from pcjax.data import folder, modelnet, objectnn, scanobjectnn, synthetic
+from pcjax.data.batch import Source, stratified_split
 from pcjax.data.dataset import Dataset
+from pcjax.data.preprocessing import Preprocessing, turn_upright
 from pcjax.errors import InputError
 
-LOADERS = {"modelnet40": modelnet.load, "modelnet10": modelnet.load, "synthetic": synthetic.load}
+LOADERS: dict[str, Callable[..., Dataset]] = {
+    "modelnet40": modelnet.load,
+    "modelnet10": modelnet.load,
+    "objectnn": objectnn.load,
+    "scanobjectnn": scanobjectnn.load,
+    "folder": folder.load,
+    "synthetic": synthetic.load,
+}
+NEED_NO_FOLDER = ("modelnet40", "modelnet10", "synthetic")
 
 
-def load_dataset(settings: Any, seed: int) -> Dataset:
-    """The data set that the config's `data` names, with its validation split if it asks for one."""
+def recognize(root: Path) -> str:
+    """The `data.name` that reads this folder. Raw ModelNet is a folder of class folders."""
+    if modelnet.layout_of(root):
+        return "modelnet40"
+    if any(root.glob("training_objectdataset*.h5")) or any(root.glob("**/main_split*")):
+        return "scanobjectnn"
+    lists = [*root.glob("train.csv"), *root.glob("*/train.csv")]
+    return "objectnn" if any(b"fullId" in path.read_bytes()[:99] for path in lists) else "folder"
+
+
+def turned(source: Source, up: str, preprocessing: Preprocessing) -> Source:
+    """Examples whose vertical axis is `up`, turned to the axis of `preprocessing`."""
+    normals = "normals" in preprocessing.features
+    return source.then(lambda rows, _: turn_upright(rows, up, preprocessing.up, normals))
+
+
+def load_dataset(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+    """The data set that the config's `data` names, with its validation split if it asks for one.
+
+    With `like`, the data is turned to that model's up axis, and automatic features follow it.
+    """
+    if not settings.dir and settings.name not in NEED_NO_FOLDER:
+        raise InputError("This config needs your data. Pass --config.data.dir=FOLDER.")
     if settings.dir and not Path(settings.dir).is_dir():
         raise InputError(f"data.dir is {settings.dir}, which is not a folder. Check the path.")
-    dataset = LOADERS[settings.name](settings)
-    if not settings.validation_fraction:
+    dataset = LOADERS[settings.name](settings, seed, like)
+    if like is not None:
+        up, upright = (
+            dataset.preprocessing.up,
+            dataclasses.replace(dataset.preprocessing, up=like.up),
+        )
+        dataset = dataset.map_splits(
+            lambda split: turned(split, up, upright), preprocessing=upright
+        )
+    if dataset.validation or not settings.validation_fraction:
         return dataset
     train, validation = stratified_split(dataset.train, settings.validation_fraction, seed)
     return dataclasses.replace(dataset, train=train, validation=validation or None)

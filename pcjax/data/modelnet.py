@@ -1,4 +1,4 @@
-"""ModelNet40 and ModelNet10 (Wu et al., CVPR 2015), in PointNet's HDF5 layout."""
+"""ModelNet40 and ModelNet10 (Wu et al., CVPR 2015): HDF5, resampled text, or raw meshes."""
 
 import dataclasses
 from pathlib import Path, PureWindowsPath
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pcjax.data import download, hdf5
+from pcjax.data import download, file_dataset, folder, hdf5
 from pcjax.data.batch import Source
 from pcjax.data.dataset import Dataset
 from pcjax.data.preprocessing import Preprocessing
@@ -32,45 +32,76 @@ MODELNET10 = (
 )
 
 
-def load(settings: Any) -> Dataset:
-    """The data set in `data.dir`, or the downloaded release if that is empty."""
-    folder = Path(settings.dir) if settings.dir else download.fetch(ARCHIVE, _check_release)
-    dataset = _read(folder, settings.num_points)
+def layout_of(root: Path) -> tuple[str, Path] | None:
+    """ "hdf5" or "resampled", and the folder with the lists: `root`, or one just below it."""
+    for name, pattern in (("hdf5", "train_files.txt"), ("resampled", "modelnet[14]0_train.txt")):
+        for found in (*root.glob(pattern), *root.glob(f"*/{pattern}")):
+            return name, found.parent
+    return None
+
+
+def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+    """The data set in `data.dir`, or the downloaded HDF5 release if that is empty."""
+    root = Path(settings.dir) if settings.dir else download.fetch(ARCHIVE, _check_release)
+    layout = layout_of(root)
+    if layout is None:
+        dataset = file_dataset.build(_raw_meshes(root), settings, seed, like)
+    elif layout[0] == "resampled":
+        dataset = file_dataset.build(_resampled(layout[1], settings.name), settings, seed, like)
+    elif settings.features:
+        raise InputError("data.features is set, but the HDF5 layout is read as xyz alone.")
+    else:
+        dataset = _read(layout[1], settings.num_points)
     return _ten_classes(dataset) if settings.name == "modelnet10" else dataset
+
+
+def _raw_meshes(root: Path) -> file_dataset.Listing:
+    root = next(root.glob("ModelNet[14]0"), root)
+    if not any(root.glob("*/train/*.off")):
+        raise InputError(
+            f"{root} is not ModelNet: it has no train_files.txt, modelnet40_train.txt or "
+            "CLASS/train/*.off. For your own files, use --config=folder_classify."
+        )
+    listing = folder.list_files(root, "z")
+    return dataclasses.replace(listing, description=f"ModelNet meshes, {listing.description}")
+
+
+def _resampled(root: Path, name: str) -> file_dataset.Listing:
+    prefix = name if (root / f"{name}_train.txt").exists() else "modelnet40"
+    examples = [
+        file_dataset.Example(root / label / f"{shape}.txt", label, split)
+        for split in ("train", "test")
+        for shape in _lines(root / f"{prefix}_{split}.txt")
+        for label in [shape.rpartition("_")[0]]
+    ]
+    return file_dataset.Listing(f"{prefix}_normal_resampled", "y", examples, "x,y,z,nx,ny,nz")
 
 
 def _lines(path: Path) -> list[str]:
     if not path.is_file():
-        raise InputError(f"{path} is missing. It is part of ModelNet's HDF5 layout.")
+        raise InputError(f"{path} is missing. It is part of ModelNet's layout.")
     if not (lines := [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]):
         raise InputError(f"{path} is empty.")
     return [line for line in lines if line]
 
 
-def _read(folder: Path, num_points: int) -> Dataset:
-    lists = [*folder.glob("train_files.txt"), *folder.glob("*/train_files.txt")]
-    if not lists:
-        raise InputError(
-            f"{folder} has no train_files.txt, so it is not ModelNet in the HDF5 layout. "
-            "Point data.dir at the unpacked modelnet40_ply_hdf5_2048 folder."
-        )
-    folder = lists[0].parent
-    classes = tuple(_lines(folder / "shape_names.txt"))
+def _read(root: Path, num_points: int) -> Dataset:
+    classes = tuple(_lines(root / "shape_names.txt"))
 
     def split(name: str) -> Source:
         # Entries are relative to the root of someone's project, so only their names count.
-        names = [PureWindowsPath(line).name for line in _lines(folder / f"{name}_files.txt")]
-        return hdf5.read_clouds([folder / name for name in names], num_points, len(classes))
+        names = [PureWindowsPath(line).name for line in _lines(root / f"{name}_files.txt")]
+        return hdf5.read_clouds([root / name for name in names], num_points, len(classes))
 
     train, test = split("train"), split("test")
-    description = f"ModelNet{len(classes)}, HDF5 layout, folder {folder.resolve().name}"
+    description = f"ModelNet{len(classes)}, HDF5 layout, folder {root.resolve().name}"
     if len(train) != RELEASE_SHAPE[1]:
         description += " (not the papers' modelnet40_ply_hdf5_2048 release)"
     return Dataset(description, classes, Preprocessing(num_points, "y"), train, test)
 
 
-def _check_release(folder: Path) -> None:
-    dataset = _read(folder, RELEASE_SHAPE[3])
+def _check_release(root: Path) -> None:
+    dataset = _read((layout_of(root) or ("", root))[1], RELEASE_SHAPE[3])
     found = (len(dataset.classes), len(dataset.train), len(dataset.test))
     # Copies differ by the three training shapes that the HDF5 release lacks.
     if found[::2] != RELEASE_SHAPE[:3:2] or not 0 <= found[1] - RELEASE_SHAPE[1] <= 3:
@@ -93,10 +124,5 @@ def _ten_classes(dataset: Dataset) -> Dataset:
         source = dataclasses.replace(source, labels=codes[source.labels])
         return source.subset(source.example_labels >= 0)
 
-    return dataclasses.replace(
-        dataset,
-        description=f"ModelNet10's classes from {dataset.description}",
-        classes=MODELNET10,
-        train=select(dataset.train),
-        test=select(dataset.test),
-    )
+    description = f"ModelNet10's classes from {dataset.description}"
+    return dataset.map_splits(select, description=description, classes=MODELNET10)

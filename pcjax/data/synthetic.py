@@ -42,7 +42,7 @@ def sample_shape(name: str, points: int, rng: np.random.Generator) -> Float[np.n
     return cloud / np.linalg.norm(cloud, axis=1).max()
 
 
-def load(settings: Any) -> Dataset:
+def load(settings: Any, *_: object) -> Dataset:
     """`data.examples` training shapes and a quarter as many test shapes, the same in every run."""
 
     def split(examples: int, stream: int) -> Source:

@@ -34,6 +34,10 @@ def evaluate(model: Model, source: Source, description: str, votes: int = 1) -> 
         summed = sum((vote.logits for vote in turned), output.logits)
         results = {**_scores(model, source, summed), "without_voting": plain}
     results["retrieval_map"] = metrics.retrieval_map(output.embedding, source.example_labels)
+    to_centers = metrics.distances(output.embedding, model.weights["centers"]).min(1)
+    results["center_distance"] = {
+        f"p{q}": float(np.percentile(to_centers, q)) for q in (50, 95, 99)
+    }
     results["protocol"] = {
         "data": description,
         "num_points": model.preprocessing.num_points,

@@ -2,18 +2,49 @@
 
 import dataclasses
 import functools
-from typing import Any
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
+import numpy as np
+from jaxtyping import Float
 
-from pcjax.data.preprocessing import Preprocessing
+from pcjax import metrics
+from pcjax.data import sampling
+from pcjax.data.batch import Source
+from pcjax.data.preprocessing import Preprocessing, turn_upright
+from pcjax.errors import InputError
 from pcjax.inference.forward import Forward
+from pcjax.io.cloud import Cloud
+from pcjax.io.columns import table_to_cloud
+from pcjax.io.formats import naming, read
 from pcjax.models import build_network
+
+CLOUDS_IN_MEMORY = 256
+
+Input = str | os.PathLike[str] | Cloud | np.ndarray
+
+
+class Prediction(NamedTuple):
+    """The answer for one cloud."""
+
+    label: str
+    probability: float
+    probabilities: dict[str, float]  # of every class, the likeliest first
+    center_distance: float  # to the nearest class centre; large for "none of these classes"
+    embedding: Float[np.ndarray, " width"]
+    non_finite: int  # points that were left out
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A classifier of point clouds."""
+    """A classifier of point clouds.
+
+    Its methods take a path, a `Cloud` or an array with a row per point, or a list of them. `up` is
+    the input's vertical axis, by default the model's own. `columns` is as in `pcjax.read`.
+    """
 
     architecture: dict[str, Any]  # the config's `model`
     classes: tuple[str, ...]
@@ -34,3 +65,76 @@ class Model:
     def forward(self) -> Forward:
         """Runs the network on prepared clouds."""
         return Forward(self.network, self.preprocessing, self.variables)
+
+    def classify(
+        self, x: Input | Sequence[Input], up: str | None = None, columns: str | None = None
+    ) -> Any:
+        """A `Prediction`, or a list of them for a list or for an array [clouds, points, 3]."""
+        predictions = []
+        inputs: Any = x if _is_many(x) else [x]
+        for answer in self.predict_each(inputs, up, columns):
+            if isinstance(answer, InputError):
+                raise answer
+            predictions.append(answer)
+        return predictions if _is_many(x) else predictions[0]
+
+    def embed(
+        self, x: Input | Sequence[Input], up: str | None = None, columns: str | None = None
+    ) -> Float[np.ndarray, "*clouds width"]:
+        """The vector that center loss shapes: the classifier's input."""
+        found = self.classify(x, up, columns)
+        if not _is_many(x):
+            return found.embedding
+        width = self.weights["centers"].shape[1]
+        return np.array([prediction.embedding for prediction in found], "f4").reshape(-1, width)
+
+    def retrieve(
+        self, x: Input | Sequence[Input], gallery: Sequence[Input], count: int = 5, **reading: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `gallery` of the nearest shapes, nearest first, and their distances."""
+        queries = np.atleast_2d(self.embed(x, **reading))
+        places, distances = metrics.nearest(queries, self.embed(gallery, **reading), count)
+        return (places, distances) if _is_many(x) else (places[0], distances[0])
+
+    def predict_each(
+        self, inputs: Iterable[Input], up: str | None = None, columns: str | None = None
+    ) -> Iterator[Prediction | InputError]:
+        """Streams an answer per input, in order. A bad one gives its error; the rest go on."""
+        if up not in (None, "y", "z"):
+            raise InputError(f'up must be "y" or "z", not {up!r}.')
+        prepared = (self._prepare(x, up or self.preprocessing.up, columns) for x in inputs)
+        while chunk := list(itertools.islice(prepared, CLOUDS_IN_MEMORY)):
+            answers = self._answers([item for item in chunk if not isinstance(item, InputError)])
+            yield from (item if isinstance(item, InputError) else next(answers) for item in chunk)
+
+    def _prepare(self, x: Any, up: str, columns: str | None) -> Any:
+        settings, is_path = self.preprocessing, isinstance(x, str | os.PathLike)
+        try:
+            cloud = read(x, columns) if is_path else x
+            with naming(x if is_path else "The cloud"):
+                if not isinstance(cloud, Cloud):
+                    cloud = table_to_cloud(np.asarray(x), columns.split(",") if columns else None)
+                rows, count = sampling.sample(cloud, settings.num_points, settings.fields)
+        except InputError as error:
+            return error
+        rows = turn_upright(rows, up, settings.up, "normals" in settings.features)
+        return rows, count, sampling.count_non_finite(cloud)
+
+    def _answers(self, prepared: list[Any]) -> Iterator[Prediction]:
+        rows, counts, non_finite = map(np.array, zip(*prepared, strict=True))
+        # Always with a mask, so that a cloud's answer does not depend on its companions' sizes.
+        source = dataclasses.replace(Source.of(rows, np.zeros(len(rows))), counts=counts)
+        output: Any = self.forward(source.then(self.preprocessing.normalize))
+        odds = np.exp(output.logits - output.logits.max(1, keepdims=True), dtype=np.float64)
+        distances = metrics.distances(output.embedding, self.weights["centers"]).min(1)
+        for index, shares in enumerate(odds / odds.sum(1, keepdims=True)):
+            ranked = {self.classes[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+            best = next(iter(ranked.items()))
+            distance, embedding = float(distances[index]), output.embedding[index]
+            yield Prediction(*best, ranked, distance, embedding, int(non_finite[index]))
+
+
+def _is_many(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return not (x and isinstance(x[0], list | tuple) and np.ndim(x[0]) == 1)
+    return getattr(x, "ndim", 0) == 3

@@ -10,7 +10,7 @@ from flax import traverse_util
 
 from pcjax.data.preprocessing import Preprocessing
 from pcjax.errors import InputError
-from pcjax.files import replacing, write_json
+from pcjax.files import replacing, with_tuples, write_json
 from pcjax.inference.model import Model
 
 FORMAT_VERSION = 1
@@ -50,12 +50,7 @@ def load(path: str | Path) -> Model:
             raise ValueError(f"format {card['format_version']} needs a newer pcjax")
         with (folder / "weights.npz").open("rb") as file:
             weights = traverse_util.unflatten_dict(dict(np.load(file)), sep="/")
-        preprocessing = Preprocessing(
-            **{
-                key: tuple(value) if isinstance(value, list) else value
-                for key, value in card["preprocessing"].items()
-            }
-        )
+        preprocessing = Preprocessing(**with_tuples(card["preprocessing"]))
         return Model(card["architecture"], tuple(card["classes"]), preprocessing, weights)
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(

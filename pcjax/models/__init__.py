@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 
+from pcjax.files import with_tuples
 from pcjax.models.layers import Output, Training
 from pcjax.models.pointnet import PointNet
 from pcjax.models.pointwise import PointwiseCNN, PointwiseConv
@@ -16,8 +17,5 @@ NETWORKS = {"pointnet": PointNet, "pointwise": PointwiseCNN}
 
 def build_network(architecture: Mapping[str, Any], classes: int) -> nn.Module:
     """The network that a config's `model`, or a saved model's architecture, describes."""
-    fields: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in architecture.items()
-    }
+    fields = with_tuples(architecture)
     return NETWORKS[fields.pop("name")](classes=classes, **fields)

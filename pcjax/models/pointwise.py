@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from pcjax import ops
 from pcjax.data.batch import Batch
-from pcjax.errors import InputError
 from pcjax.models.layers import Output, Training, WideDense, dropout, glorot, keep_mask
 
 SELU_FLOOR = -1.7580993408473766
@@ -37,6 +36,20 @@ def alpha_dropout(x: Array, rate: float, training: Training | None, layer: int) 
     scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)) ** -0.5
     dropped = jnp.where(keep_mask(training, layer, rate, x.shape[1:]), x, SELU_FLOOR)
     return scale * (dropped - rate * SELU_FLOOR)
+
+
+def _sorted(batch: Batch, order: str) -> tuple[Array, Array]:
+    """Points and features in order. The head needs every slot, so real points fill the padding."""
+
+    def pick(arrays: Any, indices: Array) -> Any:
+        return tuple(jnp.take_along_axis(x, indices[..., None], 1) for x in arrays)
+
+    arrays: Any = jnp.asarray(batch.points), jnp.asarray(batch.features)
+    if batch.mask is not None:
+        mask = jnp.asarray(batch.mask)
+        repeats = jnp.arange(mask.shape[1])[None] % jnp.maximum(mask.sum(1, keepdims=True), 1)
+        arrays = pick(arrays, jnp.take_along_axis(jnp.argsort(~mask), repeats, 1))
+    return pick(arrays, ORDERS[order](arrays[0]))
 
 
 class PointwiseCNN(nn.Module):
@@ -67,10 +80,7 @@ class PointwiseCNN(nn.Module):
         self, batch: Batch, training: Training | None = None, capacity: int | None = None
     ) -> Output:
         """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
-        if batch.mask is not None:
-            raise InputError("The pointwise recognition network needs clouds of one size.")
-        order = ORDERS[self.order](jnp.asarray(batch.points))[..., None]
-        points, features = (jnp.take_along_axis(x, order, 1) for x in batch[:2])
+        points, features = _sorted(batch, self.order)
         x = points if self.inputs == "xyz" else jnp.ones_like(points)
         x = jnp.concatenate([x, features], -1)
         activation = getattr(jax.nn, self.activation)

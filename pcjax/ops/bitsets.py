@@ -84,7 +84,7 @@ def for_set_bits(
     visit: Callable[[Any, Array, Array, Array], Any],
     carry: Any,
 ) -> Any:
-    """Folds `visit(carry, first, positions, real)` over the first `total` set bits, `chunk` at a time.
+    """Folds `visit(carry, first, positions, real)` over `total` set bits, `chunk` at a time.
 
     `ends` is `running_count(words)`. `positions` are those of the set bits numbered from `first`
     on, where `real` is true. The work follows the number of set bits, not any capacity.

@@ -112,7 +112,7 @@ def _check_settings(
     shape: Any, mask: Any, cell_size: Any, dilations: Any, kernel_size: Any, k: Any, capacity: Any
 ) -> None:
     def is_count(value: Any, least: int = 1) -> bool:
-        return isinstance(value, numbers.Integral) and value >= least
+        return isinstance(value, numbers.Integral) and int(value) >= least
 
     if len(shape) != 3 or shape[2] != 3 or 0 in shape:
         raise InputError(f"points must be [batch, points, 3] and not empty, but is {shape}.")

@@ -68,10 +68,11 @@ def fused_pool(
     return norm.activate(deviation, norm.Affine(scale, beta)), moments
 
 
-def _first_match(rows: Array, top: Array) -> Array:
-    """Per column, the first row that equals `top`; in range even when nothing does (NaN)."""
+def _argmax(rows: Array) -> Array:
+    """Per column, the first of the highest rows; in range even for NaN."""
     numbers = jnp.arange(len(rows), dtype=jnp.float32)[:, None]
-    return jnp.where(rows == top[None], numbers, len(rows) - 1).min(0).astype(jnp.int32)
+    highest = rows == rows.max(0, keepdims=True)
+    return jnp.where(highest, numbers, len(rows) - 1).min(0).astype(jnp.int32)
 
 
 def _winners(centred: Array, kernel: Array) -> tuple[Array, Array]:
@@ -79,10 +80,9 @@ def _winners(centred: Array, kernel: Array) -> tuple[Array, Array]:
     padded = jnp.pad(centred, ((0, -len(centred) % GROUP), (0, 0)), mode="edge")
     groups = norm.matmul(padded, kernel, kernel.dtype).reshape(-1, GROUP, kernel.shape[1])
     group_tops = groups.max(1)
-    top = group_tops.max(0)
-    group = _first_match(group_tops, top)
+    group = _argmax(group_tops)
     members = jnp.take_along_axis(groups, group[None, None], 0, mode="promise_in_bounds")[0]
-    return top, jnp.minimum(group * GROUP + _first_match(members, top), len(centred) - 1)
+    return group_tops.max(0), jnp.minimum(group * GROUP + _argmax(members), len(centred) - 1)
 
 
 @jax.custom_vjp

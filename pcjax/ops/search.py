@@ -146,8 +146,10 @@ def append_pairs(
 
         fits = length + chunk <= len(pairs.segments)
         carry = (pairs.segments, pairs.neighbors, counts)
-        *filled, counts = bitsets.for_set_bits(bits, ends, ends[-1] * fits, chunk, write, carry)
-        return PairList(*filled, length), counts
+        segments, neighbors, counts = bitsets.for_set_bits(
+            bits, ends, ends[-1] * fits, chunk, write, carry
+        )
+        return PairList(segments, neighbors, length), counts
 
     def visitor(tile: Any) -> Any:
         values, prefixes = bitsets.sorted_sets(cloud_tiles.coordinates[tile])

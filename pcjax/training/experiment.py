@@ -10,11 +10,12 @@ from pcjax import parallel, plots
 from pcjax.config import load_config
 from pcjax.config_rules import check_config
 from pcjax.data.loading import load_dataset
+from pcjax.errors import InputError
 from pcjax.files import write_json
 from pcjax.inference import storage
 from pcjax.inference.evaluation import evaluate
 from pcjax.models import build_network
-from pcjax.training import run_folder
+from pcjax.training import fine_tuning, run_folder
 from pcjax.training.loop import fit
 from pcjax.training.metrics_log import read_rows
 from pcjax.training.optimizer import count_steps
@@ -31,16 +32,29 @@ def train(config: ConfigDict | str | Path, workdir: str | Path) -> dict[str, Any
     config = config if isinstance(config, ConfigDict) else load_config(config)
     folder = Path(workdir)
     check_config(config)
+    start = storage.load(config.train.init_from) if config.train.init_from else None
+    if start is not None:
+        config = fine_tuning.with_architecture(config, start)
+        check_config(config)
     parallel.check_batch_size(config.train.batch_size)
-    dataset = load_dataset(config.data, config.seed)
+    dataset = load_dataset(config.data, config.seed, start.preprocessing if start else None)
+    fingerprints = {"data_fingerprint": dataset.fingerprint(), "start_fingerprint": None}
+    if start is not None:
+        fine_tuning.check_features(start, dataset.preprocessing)
+        fingerprints["start_fingerprint"] = fine_tuning.weights_checksum(start)
+    if config.eval.select == "best" and not dataset.validation:
+        raise InputError(
+            "eval.select=best chooses on validation data, never on test data. "
+            "Set data.validation_fraction, for example to 0.1."
+        )
     network = build_network(config.model.to_dict(), len(dataset.classes))
     recipe = Recipe(config, network, dataset.preprocessing, count_steps(config, len(dataset.train)))
 
-    with run_folder.claim(folder, config, dataset.fingerprint()):
+    with run_folder.claim(folder, config, fingerprints):
         devices = parallel.describe_devices()
         log.info("Data: %s, %d training clouds", dataset.description, len(dataset.train))
         log.info("Training %d steps on %s, in %s", recipe.steps, devices, folder)
-        model, step = fit(recipe, dataset, folder)
+        model, step = fit(recipe, dataset, folder, start)
         storage.save(model, folder / "model")
 
         log.info("Scoring %d test clouds", len(dataset.test))

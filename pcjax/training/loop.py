@@ -15,6 +15,7 @@ from pcjax import parallel
 from pcjax.data.dataset import Dataset
 from pcjax.inference.evaluation import score
 from pcjax.inference.model import Model
+from pcjax.training import fine_tuning
 from pcjax.training.checkpoints import Checkpoints
 from pcjax.training.metrics_log import MetricsLog
 from pcjax.training.signals import deferred_signals
@@ -29,7 +30,9 @@ def _weights(state: TrainState) -> dict[str, Any]:
     return {**state.variables, "centers": state.centers}
 
 
-def _start(recipe: Recipe, dataset: Dataset, checkpoints: Checkpoints) -> tuple[Any, Any]:
+def _start(
+    recipe: Recipe, dataset: Dataset, checkpoints: Checkpoints, start: Model | None
+) -> tuple[Any, Any]:
     """The arrays and the progress of the newest checkpoint, or those of a new run."""
 
     def fresh(batch: Any) -> dict[str, Any]:
@@ -42,10 +45,13 @@ def _start(recipe: Recipe, dataset: Dataset, checkpoints: Checkpoints) -> tuple[
         log.info("Resuming from step %d", restored[0]["state"].step)
         return restored
     progress = {"window": [], "capacity": 0, "best_accuracy": -1.0, "best_step": 0}
-    return parallel.to_host(jax.jit(fresh)(batch)), progress
+    arrays = parallel.to_host(jax.jit(fresh)(batch))
+    if start is not None:
+        arrays["state"] = fine_tuning.inherit(arrays["state"], start, dataset.preprocessing)
+    return arrays, progress
 
 
-def fit(recipe: Recipe, dataset: Dataset, folder: Path) -> tuple[Model, int]:
+def fit(recipe: Recipe, dataset: Dataset, folder: Path, start: Model | None) -> tuple[Model, int]:
     """Trains to the end of the run. Returns the model that `eval.select` picks, and its step."""
     config, steps = recipe.config, recipe.steps
     batch_size, save_every = config.train.batch_size, config.train.checkpoint_every_steps
@@ -58,7 +64,7 @@ def fit(recipe: Recipe, dataset: Dataset, folder: Path) -> tuple[Model, int]:
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(deferred_signals())
         checkpoints = stack.enter_context(Checkpoints(folder / "checkpoints"))
-        arrays, progress = _start(recipe, dataset, checkpoints)
+        arrays, progress = _start(recipe, dataset, checkpoints, start)
         stepper = Stepper(recipe, dataset.train, arrays.pop("state"), progress["capacity"])
         metrics = MetricsLog(folder, stepper.step, batch_size, progress["window"])
         stack.callback(metrics.close)

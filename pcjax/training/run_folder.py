@@ -15,7 +15,17 @@ from pcjax.errors import InputError
 from pcjax.files import write_json
 
 LIBRARIES = ("pcjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-FREE_KEYS = ("data.dir", "train.log_every_steps", "train.checkpoint_every_steps", "eval.votes")
+FREE_KEYS = (
+    "data.dir",
+    "train.init_from",
+    "train.log_every_steps",
+    "train.checkpoint_every_steps",
+    "eval.votes",
+)
+FINGERPRINTS = {
+    "data_fingerprint": "it was trained on other data",
+    "start_fingerprint": "it started from other weights",
+}
 
 
 def _experiment(config: dict[str, Any]) -> dict[str, Any]:
@@ -36,7 +46,7 @@ def _check_same(folder: Path, record: dict[str, Any]) -> None:
         return
     try:
         stored = json.loads(path.read_text("utf-8"))
-        before, fingerprint = _experiment(stored["config"]), stored["data_fingerprint"]
+        before = _experiment(stored["config"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or is not from pcjax. {fix}") from error
     differences = [
@@ -44,20 +54,21 @@ def _check_same(folder: Path, record: dict[str, Any]) -> None:
         for key, value in _experiment(record["config"]).items()
         if before.get(key, value) != value
     ]
-    if not differences and fingerprint != record["data_fingerprint"]:
-        differences = ["it was trained on other data"]
+    differences = differences or [
+        reason for key, reason in FINGERPRINTS.items() if stored.get(key) != record[key]
+    ]
     if differences:
         raise InputError(f"{folder} holds another experiment: {'; '.join(differences)}. {fix}")
 
 
 @contextlib.contextmanager
-def claim(folder: Path, config: ConfigDict, data_fingerprint: str) -> Iterator[None]:
+def claim(folder: Path, config: ConfigDict, fingerprints: dict[str, Any]) -> Iterator[None]:
     """Locks `folder` and records the experiment in it, unless it holds anything else."""
     settings = json.loads(json.dumps(config.to_dict()))
     if config.data.dir:
         settings["data"]["dir"] = str(Path(config.data.dir).resolve())
     versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    record = {"config": settings, "data_fingerprint": data_fingerprint, "versions": versions}
+    record = {"config": settings, **fingerprints, "versions": versions}
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)

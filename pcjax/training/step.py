@@ -72,7 +72,9 @@ def _sum_gradients(gradients: Any, split: Any, axis_name: str | None, clip_norm:
         squares = [sum(jnp.vdot(leaf, leaf) for leaf in part) for part in (copied, shared)]
         norm = jnp.sqrt(squares[0] + sum_devices(squares[1], axis_name))
         scale = clip_norm / jnp.maximum(norm, clip_norm)
-    return structure.unflatten([scale * (shared if flag else copied).pop(0) for flag in flags])
+    return jax.tree.unflatten(
+        structure, [scale * (shared if flag else copied).pop(0) for flag in flags]
+    )
 
 
 def _augmented(recipe: Recipe, step: Array, batch: Batch) -> tuple[Batch, Array]:

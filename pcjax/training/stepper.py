@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from pcjax import ops, parallel
 from pcjax.data.batch import Source, training_batch
@@ -41,7 +41,7 @@ class Stepper:
 
     def _load(self, state: TrainState, capacity: int) -> None:
         self.capacity = capacity
-        self._state = parallel.DeviceState(state._replace(halted=np.zeros((), bool)))
+        self._state = parallel.DeviceState(state._replace(halted=jnp.zeros((), bool)))
         step = functools.partial(train_step, self.recipe, capacity, parallel.AXIS, self._split)
         self._run = self._state.compile(step)
 

@@ -19,7 +19,9 @@ def plain_unit(x, kernel, gamma, beta, mask, moments=None):
 
 def plain_pool(x, kernel, gamma, beta, mask, moments=None):
     y, moments = plain_unit(x, kernel, gamma, beta, mask, moments)
-    return y.max(1, where=mask[..., None], initial=-jnp.inf), moments
+    # The gradient of `max` looks for equal values, which XLA may round differently the second time.
+    winners = jnp.where(mask[..., None], y, -jnp.inf).argmax(1, keepdims=True)
+    return jnp.take_along_axis(y, winners, 1)[:, 0], moments
 
 
 def fused_unit(*args, **kwargs):
@@ -99,7 +101,7 @@ def test_float32_stays_accurate_with_a_large_mean(form):
 
 
 def test_duplicates_share_the_gradient_of_one_point():
-    (x, _, _, *unit), _ = problem(4, 20, False)
+    x, _, _, *unit = map(np.float32, problem(4, 20, False)[0])
 
     def gradient(x):
         return jax.grad(lambda x: ops.fused_pool(ops.Deferred(x), *unit)[0].sum())(x)
@@ -110,5 +112,5 @@ def test_duplicates_share_the_gradient_of_one_point():
 
 def test_a_zero_scale_gives_the_shift():
     (x, _, _, kernel, _, beta), mask = problem(5, 20, True)
-    pooled, _ = ops.fused_pool(ops.Deferred(x), kernel, np.zeros(20), beta, mask)
+    pooled, _ = jax.jit(ops.fused_pool)(ops.Deferred(x), kernel, np.zeros(20), beta, mask)
     np.testing.assert_allclose(pooled, np.tile(np.maximum(beta, 0), (4, 1)), atol=1e-6)

@@ -1,0 +1,74 @@
+"""A model as StableHLO, which runs with JAX alone."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from pcjax.data.batch import Batch, Source
+from pcjax.data.preprocessing import width
+from pcjax.errors import InputError
+from pcjax.files import replacing, write_json
+from pcjax.inference.model import Model
+
+PLATFORMS = ("cpu", "cuda")
+
+
+def export(model: Model, path: str | Path) -> None:
+    """Writes a function from [batch, points, channels] to logits, and its details as PATH.json.
+
+    The channels are xyz, in the unit and with the up axis of training, then the model's fields.
+    The function normalises them itself. The file is kept only if it agrees with the model.
+    """
+    path, settings, network = Path(path), model.preprocessing, model.network
+    # A head that reads the points in order fixes their number; any pair of them may be neighbours.
+    fixed = settings.num_points if model.architecture["name"] == "pointwise" else None
+
+    def logits(rows: jax.Array) -> jax.Array:
+        rows = settings.normalize(rows)
+        unused = jnp.zeros(rows.shape[0], jnp.int32)
+        batch = Batch(rows[..., :3], rows[..., 3:], None, unused, unused)
+        output: Any = network.apply(model.variables, batch, capacity=fixed and fixed**2)
+        return output.logits
+
+    def cloud_by_cloud(rows: jax.Array) -> jax.Array:
+        return lax.map(lambda cloud: logits(cloud[None])[0], rows)
+
+    channels = 3 + width(settings.fields)
+    shape = jax.export.symbolic_shape(f"batch, {fixed or 'points'}, {channels}")
+    function = jax.jit(cloud_by_cloud if fixed else logits)
+    with jax.default_matmul_precision("highest"):
+        exported = jax.export.export(function, platforms=PLATFORMS)(
+            jax.ShapeDtypeStruct(shape, "f4")
+        )
+    with replacing(path) as scratch:
+        scratch.write_bytes(exported.serialize())
+        reloaded = jax.export.deserialize(bytearray(scratch.read_bytes()))
+        _check(model, reloaded, (3, fixed or settings.num_points // 2 + 1, channels))
+    details = {
+        "classes": model.classes,
+        "input": {
+            "shape": ["batch", fixed or "points", channels],
+            "channels": ["xyz", *settings.fields],
+        },
+        "preprocessing": dataclasses.asdict(settings),
+    }
+    write_json(path.with_name(f"{path.name}.json"), details)
+
+
+def _check(model: Model, exported: Any, shape: tuple[int, int, int]) -> None:
+    rows = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+    # Normalised by JAX on both sides: a last-bit difference could move a pair to another cell.
+    prepared = np.asarray(jax.jit(model.preprocessing.normalize)(rows))
+    with jax.default_matmul_precision("highest"):
+        expected = model.forward(Source.of(prepared, np.zeros(len(rows)))).logits
+    error = np.abs(np.asarray(exported.call(rows)) - expected).max()
+    tolerance = 5e-2 if model.architecture.get("dtype") == "bfloat16" else 2e-3
+    if not error <= tolerance * max(np.abs(expected).max(), 1):
+        raise InputError(
+            f"The export's logits differ from the model's by {error:.2g}. Not written."
+        )

@@ -1,0 +1,80 @@
+"""Finding the labelled clouds that a saved model is scored on."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pcjax.config import base_config
+from pcjax.data import file_dataset, folder
+from pcjax.data.batch import Source
+from pcjax.data.loading import load_dataset, recognize, turned
+from pcjax.errors import InputError
+from pcjax.inference.model import Model
+
+
+def find_test_data(
+    model: Model, run: Path, root: Path | None, up: str | None, columns: str | None
+) -> tuple[Source, str]:
+    """The clouds, prepared as the model needs them, and their description.
+
+    With no `root`, or the folder that the run trained on, they are the run's own test split.
+    Another folder gives its test split if it has one, or else all its files.
+    """
+    path = run / "config.json"
+    record = json.loads(path.read_text("utf-8")) if path.is_file() else None
+    if record and (root is None or str(root.resolve()) == record["config"]["data"]["dir"]):
+        config = ConfigDict(record["config"])
+        like = model.preprocessing if config.train.init_from else None
+        dataset = load_dataset(config.data, config.seed, like)
+        if dataset.fingerprint() != record["data_fingerprint"]:
+            raise InputError(
+                f"{config.data.dir} has changed since training, so its test split is no longer "
+                "known. Pass --data with another folder, which the model has not seen."
+            )
+        return dataset.test, dataset.description
+    if root is None:
+        raise InputError(f"{run} has no config.json that names its test data. Pass --data=FOLDER.")
+    if not root.is_dir():
+        raise InputError(f"--data is {root}, which is not a folder.")
+    if (name := recognize(root)) == "folder":
+        return _class_folders(model, root, up or model.preprocessing.up, columns or "")
+    return _benchmark(model, root, name)
+
+
+def _check_classes(model: Model, root: Path, classes: tuple[str, ...]) -> None:
+    if unknown := sorted(set(classes) - set(model.classes)):
+        raise InputError(
+            f"{root} has classes that the model lacks: {', '.join(unknown)}. "
+            f"Its classes are {', '.join(model.classes)}."
+        )
+
+
+def _class_folders(model: Model, root: Path, up: str, columns: str) -> tuple[Source, str]:
+    listing, settings = folder.list_files(root, up), model.preprocessing
+    tests = [example for example in listing.examples if example.split == "test"]
+    listing = dataclasses.replace(listing, examples=tests or listing.examples)
+    _check_classes(model, root, listing.classes)
+    source, _ = file_dataset.read_examples(
+        listing, model.classes, settings.num_points, settings.fields, columns
+    )
+    description = f"{listing.description}, {'test' if tests else 'all'} files"
+    return turned(source, up, settings).then(settings.normalize), description
+
+
+def _benchmark(model: Model, root: Path, name: str) -> tuple[Source, str]:
+    settings, wanted = base_config(name).data, model.preprocessing
+    settings.dir, settings.num_points = str(root), wanted.num_points
+    if "features" in settings:
+        settings.features = ",".join(wanted.features)
+    dataset = load_dataset(settings, 0)
+    if dataset.preprocessing.features != wanted.features:
+        raise InputError(f"{root} lacks the model's features: {', '.join(wanted.features)}.")
+    _check_classes(model, root, dataset.classes)
+    codes = np.array([model.classes.index(name) for name in dataset.classes], np.int32)
+    # The model's own feature scales replace the data set's. HDF5 ModelNet is used as stored.
+    steps = (wanted.normalize,) if dataset.test.steps else ()
+    source = dataclasses.replace(dataset.test, labels=codes[dataset.test.labels], steps=steps)
+    return turned(source, dataset.preprocessing.up, wanted), dataset.description

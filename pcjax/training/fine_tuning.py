@@ -1,0 +1,68 @@
+"""Starting from a saved model, with a new classifier."""
+
+import copy
+import logging
+import zlib
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from pcjax.data.preprocessing import Preprocessing, width
+from pcjax.errors import InputError
+from pcjax.files import with_tuples
+from pcjax.inference.model import Model
+from pcjax.training.state import TrainState
+
+OWN_KEYS = ("dropout", "dtype")  # They change no weight's shape or meaning.
+
+log = logging.getLogger(__name__)
+
+
+def with_architecture(config: ConfigDict, start: Model) -> ConfigDict:
+    """The config with the saved model's network in place of its own."""
+    architecture = with_tuples(start.architecture)
+    config = copy.deepcopy(config)
+    if config.model.name == architecture["name"]:
+        architecture.update({key: config.model[key] for key in OWN_KEYS if key in config.model})
+    if architecture["name"] == "pointwise":
+        config.data.num_points = start.preprocessing.num_points  # Its head fixes that.
+    with config.unlocked():
+        del config.model
+        config.model = ConfigDict(architecture)
+    log.info("Fine-tuning %s, whose network replaces the config's", config.train.init_from)
+    return config.lock()
+
+
+def check_features(start: Model, preprocessing: Preprocessing) -> None:
+    """The saved model's features must come first. Further ones start with zero weight."""
+    before, now = start.preprocessing.features, preprocessing.features
+    if now[: len(before)] != before:
+        raise InputError(
+            f"train.init_from was trained with the features {', '.join(before)}, but the data "
+            f"gives {', '.join(now) or 'none'}. Set data.features={','.join(before)}."
+        )
+
+
+def weights_checksum(start: Model) -> str:
+    """Tells one starting point from another, wherever it is stored."""
+    return f"{zlib.crc32(b''.join(x.tobytes() for x in jax.tree.leaves(start.weights))):08x}"
+
+
+def inherit(state: TrainState, start: Model, preprocessing: Preprocessing) -> TrainState:
+    """A fresh state with all of the saved weights but the classifier's."""
+    saved = traverse_util.flatten_dict(start.variables)
+    added = width(preprocessing.features) - width(start.preprocessing.features)
+
+    def pick(path: Any, fresh: Any) -> Any:
+        if "classifier" in path:
+            return fresh
+        old = saved[path]
+        if old.shape == fresh.shape:
+            return old
+        return np.pad(old, [(0, 0)] * (old.ndim - 2) + [(0, added), (0, 0)])  # the first layer
+
+    variables: Any = traverse_util.path_aware_map(pick, state.variables)
+    return state._replace(**variables)

@@ -1,0 +1,88 @@
+import jax
+import numpy as np
+import pytest
+from ml_collections import ConfigDict
+
+from pcjax import Cloud, InputError
+from pcjax.data import sampling
+from pcjax.data.augment import augment
+from pcjax.data.batch import Source, stratified_split, training_batch
+from pcjax.data.preprocessing import Preprocessing, turn_upright
+
+
+def test_each_epoch_has_every_example_once():
+    source = Source.of(np.zeros((10, 2, 3)), np.zeros(10))
+    ids = np.concatenate([training_batch(source, 3, step, 4).ids for step in range(5)])
+    assert sorted(ids[:10]) == sorted(ids[10:]) == list(range(10))
+    assert ids[:10].tolist() != ids[10:].tolist()
+
+
+def test_a_split_takes_its_share_of_each_class():
+    source = Source.of(np.zeros((53, 2, 3)), np.repeat([0, 1, 2, 3], [40, 10, 2, 1]))
+    kept, held = stratified_split(source, 0.2, seed=0)
+    assert np.bincount(held.example_labels, minlength=4).tolist() == [8, 2, 1, 0]
+    assert sorted([*kept.ids, *held.ids]) == list(range(53))
+    assert held.ids.tolist() != stratified_split(source, 0.2, seed=1)[1].ids.tolist()
+
+
+@pytest.mark.parametrize(("up", "axis"), [("y", 1), ("z", 2)])
+def test_augmentation_keeps_the_vertical_and_normals_normal(up, axis):
+    points, normal = np.random.default_rng(0).normal(size=(3, 9, 3)), np.ones(3) / 3**0.5
+    points -= (points @ normal)[..., None] * normal  # a slanted plane
+    batch = Source.of(np.concatenate([points, 0 * points + normal], 2), np.zeros(3)).batch(
+        np.arange(3)
+    )
+    settings = ConfigDict({"rotate": True, "scale": (1, 1), "shift": 0, "jitter": 0})
+    keys, layout = jax.random.split(jax.random.key(0), 3), Preprocessing(9, up, ("normals",))
+    turned = augment(batch, keys, settings, layout)
+    np.testing.assert_array_equal(turned.points[..., axis], batch.points[..., axis])
+    assert np.abs(turned.points - batch.points).max() > 0.1
+    settings.scale = (0.5, 2)
+    scaled = augment(batch, keys, settings, layout)
+    np.testing.assert_allclose((scaled.points * scaled.features).sum(-1), 0, atol=1e-5)
+
+
+def test_turning_upright_is_a_rotation():
+    turned = turn_upright(np.eye(3), "y", "z", normals=False)
+    assert turned[1].tolist() == [0, 0, 1] and np.linalg.det(turned) == 1
+    np.testing.assert_array_equal(turn_upright(turned, "z", "y", normals=False), np.eye(3))
+
+
+def test_meshes_are_sampled_by_area():
+    corners = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 5], [3, 0, 5], [0, 3, 5]])
+    rows, count = sampling.sample(Cloud(corners, faces=[[0, 1, 2], [3, 4, 5]]), 1000, ("normals",))
+    assert count == 1000 and (rows[:, 2] < -1).sum() == pytest.approx(100, abs=1)
+    np.testing.assert_allclose(rows[:, 3:], [[0, 0, 1]] * 1000)
+
+
+def test_large_clouds_are_sampled_throughout_and_nan_is_left_out():
+    points = np.arange(100_000.0)[:, None] * [1, 0, 0] + 4.8e6
+    points[::2] = np.nan
+    rows, _ = sampling.sample(Cloud(points), 1000, ())
+    assert np.histogram(rows[:, 0], 4)[0].min() > 200 and np.ptp(rows[:, 0]) > 95_000
+
+
+@pytest.mark.parametrize(
+    ("cloud", "fields", "message"),
+    [
+        (Cloud(np.ones((5, 3))), (), "in one place"),
+        (Cloud(np.full((5, 3), np.nan)), (), "no finite point"),
+        (Cloud(np.eye(3), faces=[[0, 1, 1]]), (), "no area"),
+        (Cloud(np.eye(3)), ("intensity",), "lacks the feature intensity"),
+        (Cloud(np.eye(3), {"column_4": np.ones(3)}), ("intensity",), "--columns"),
+    ],
+)
+def test_unusable_clouds(cloud, fields, message):
+    with pytest.raises(InputError, match=message):
+        sampling.sample(cloud, 8, fields)
+
+
+def test_padding_does_not_change_normalisation():
+    rows = np.random.default_rng(0).normal(size=(2, 8, 3)).astype("f4")
+    layout, mask = (
+        Preprocessing(8, "z", ("size",), (1.0,), (2.0,)),
+        np.tile(np.arange(8) < 5, (2, 1)),
+    )
+    np.testing.assert_allclose(
+        layout.normalize(rows, mask)[:, :5], layout.normalize(rows[:, :5]), atol=1e-6
+    )

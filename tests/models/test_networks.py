@@ -1,0 +1,161 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pcjax import ops
+from pcjax.data.batch import Batch
+from pcjax.models import PointNet, PointwiseCNN, Training
+from pcjax.models.pointwise import alpha_dropout
+
+SMALL = {"local_widths": (8,), "global_widths": (8, 16), "head_widths": (8, 8)}
+
+
+def clouds(count=4, points=40, mask=None):
+    xyz = np.random.default_rng(0).uniform(-1, 1, (count, points, 3)).astype("f4")
+    return Batch(xyz, xyz[..., :0], mask, np.zeros(count, "i4"), np.arange(count, dtype="i4"))
+
+
+def random_variables(network, batch):
+    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), batch, capacity=0))
+    rng = np.random.default_rng(1)
+
+    def draw(path, leaf):
+        values = rng.normal(size=leaf.shape) / np.prod(leaf.shape[:-1]) ** 0.5
+        return np.float32(np.abs(values) + 0.5 if path[-1].key == "variance" else values)
+
+    return jax.tree.map_with_path(draw, shapes)
+
+
+def count_parameters(network, points):
+    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), clouds(1, points), capacity=0))
+    units = sum(leaf.size for leaf in jax.tree.leaves(shapes.get("batch_stats"))) // 2
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])), units
+
+
+def test_parameter_counts_are_the_papers():
+    # The originals have one more bias for each batch-norm channel, which the norm cancels.
+    assert count_parameters(PointNet(40), 32) == (3_480_049 - 6080, 6080)
+    assert sum(count_parameters(PointNet(40, local_widths=(64,) * 3), 32)) == 3_480_049 + 4288
+    assert sum(count_parameters(PointNet(40, transforms=False), 32)) == 819_624
+    assert count_parameters(PointwiseCNN(40), 2048) == (37_777_058, 0)
+
+
+def plain_pointnet(variables, x, training):
+    """The network as the paper draws it, and its new running statistics at a decay of 0.75."""
+
+    def unit(params, stats, x):
+        y, axes = x @ params["kernel"], tuple(range(x.ndim - 1))
+        mean, variance = (
+            (y.mean(axes), y.var(axes)) if training else (stats["mean"], stats["variance"])
+        )
+        stats["mean"] = 0.75 * stats["mean"] + 0.25 * mean
+        stats["variance"] = 0.75 * stats["variance"] + 0.25 * variance
+        return np.maximum(
+            params["scale"] * (y - mean) / (variance + 1e-3) ** 0.5 + params["shift"], 0
+        )
+
+    def units(params, stats, x, names):
+        for name in names.split():
+            x = unit(params[name], stats[name], x)
+            x = x.max(1) if name == "pool" else x
+        return x
+
+    def align(name, x):
+        y = units(params[name], stats[name], x, "point_0 point_1 pool head_0 head_1")
+        matrix = y @ params[name]["matrix"]["kernel"] + params[name]["matrix"]["bias"]
+        return x @ (matrix.reshape(len(x), x.shape[2], -1) + np.eye(x.shape[2]))
+
+    params, stats = jax.tree.map(np.float64, (variables["params"], variables["batch_stats"]))
+    x = align("feature_tnet", units(params, stats, align("input_tnet", x), "local_0"))
+    x = units(params, stats, x, "global_0 pool head_0 head_1")
+    return x @ params["classifier"]["kernel"] + params["classifier"]["bias"], stats
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_pointnet_is_the_plain_network_whatever_the_padding(training):
+    network, real = PointNet(5, dropout=0, **SMALL), clouds(8)
+    variables = random_variables(network, real)
+    padded = np.concatenate([np.full((8, 9, 3), np.nan, "f4"), real.points[:, ::-1]], 1)
+    batch = real._replace(points=padded, features=padded[..., :0], mask=np.isfinite(padded[..., 0]))
+    mode = Training(jax.random.split(jax.random.key(0), 8), 0.75) if training else None
+    output, changed = jax.jit(lambda v: network.apply(v, batch, mode, mutable="batch_stats"))(
+        variables
+    )
+    logits, stats = plain_pointnet(variables, real.points, training)
+    np.testing.assert_allclose(output.logits, logits, atol=2e-3)
+    if training:
+        for got, expected in zip(*map(jax.tree.leaves, (changed, stats)), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=2e-3, atol=1e-4)
+
+
+def test_bfloat16_is_close_and_keeps_float32_gradients():
+    batch, mode = clouds(8), Training(jax.random.split(jax.random.key(0), 8))
+    variables = random_variables(PointNet(5, transforms=False, **SMALL), batch)
+
+    def run(dtype):
+        network = PointNet(5, transforms=False, dtype=dtype, **SMALL)
+
+        def loss(variables):
+            return (network.apply(variables, batch, mode, mutable=True)[0].logits ** 2).mean()
+
+        return jax.jit(jax.value_and_grad(loss))(variables)
+
+    (exact, _), (rounded, gradients) = run("float32"), run("bfloat16")
+    assert exact != rounded and abs(rounded / exact - 1) < 0.05
+    assert all(x.dtype == "f4" and np.isfinite(x).all() for x in jax.tree.leaves(gradients))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"layers": 2, "activate_logits": True},
+        {"layers": 3, "dilations": (1, 2), "residual": True, "order": "morton", "inputs": "ones"},
+        {"layers": 2, "cell_sizes": (0.4, 0.6), "widths": (4, 6), "concatenate": False},
+        {"layers": 1, "k": 6, "activation": "relu"},
+    ],
+)
+def test_pointwise_network_is_its_layers_in_any_point_order(settings):
+    network, batch = (
+        PointwiseCNN(5, **{"cell_sizes": (0.4,), "head_width": 8, **settings}),
+        clouds(),
+    )
+    params = random_variables(network, batch)["params"]
+    activation = getattr(jax.nn, network.activation)
+    order = getattr(ops, f"{network.order}_order")(batch.points)
+    points = np.take_along_axis(batch.points, np.asarray(order)[..., None], 1)
+    x, outputs = points if network.inputs == "xyz" else np.ones_like(points), []
+    for layer in range(network.layers):
+        size = None if network.k else (network.cell_sizes * 4)[layer]
+        cells = ops.neighbor_cells(
+            points, size, (network.dilations * 4)[layer], k=network.k or None
+        )
+        y = activation(ops.pointwise_conv(x, params[f"conv_{layer}"]["kernel"], cells))
+        x = (x + y) / 2**0.5 if network.residual and layer else y
+        outputs.append(x)
+    flat = (np.concatenate(outputs, -1) if network.concatenate else x).reshape(4, -1)
+    hidden = activation(flat @ params["head"]["split_kernel"] + params["head"]["bias"])
+    logits = hidden @ params["classifier"]["kernel"] + params["classifier"]["bias"]
+    expected = jax.nn.selu(logits) if network.activate_logits else logits
+
+    run = jax.jit(lambda batch: network.apply({"params": params}, batch, capacity=6400).logits)
+    np.testing.assert_allclose(
+        run(batch._replace(points=batch.points[:, ::-1])), expected, atol=1e-4
+    )
+
+
+def test_pointwise_network_fills_padding_with_real_points():
+    network, batch = PointwiseCNN(5, layers=1, cell_sizes=(0.4,), head_width=8), clouds()
+    run = jax.jit(
+        lambda b: network.apply(random_variables(network, batch), b, capacity=6400).logits
+    )
+    mask = np.tile(np.arange(40) >= 20, (4, 1))
+    padded = batch._replace(points=np.where(mask[..., None], batch.points, np.nan), mask=mask)
+    twice = batch._replace(points=np.tile(batch.points[:, 20:], (1, 2, 1)), mask=mask | True)
+    np.testing.assert_allclose(run(padded), run(twice), atol=1e-6, equal_nan=False)
+
+
+def test_alpha_dropout_has_the_papers_constants():
+    mode = Training(jax.random.split(jax.random.key(0), 2))
+    values = np.unique(alpha_dropout(jnp.ones((2, 99)), 0.5, mode, 0))
+    np.testing.assert_allclose(values, [-0.779194, 0.886405 + 0.779194], atol=1e-5)

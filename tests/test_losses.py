@@ -1,0 +1,34 @@
+import jax
+import numpy as np
+
+from pcjax import losses
+
+CENTERS = np.float32([[1, 1], [0, 2], [5, 5]])
+EMBEDDINGS = np.float32([[3, 1], [2, 4], [0, 0]])
+LABELS = np.array([0, 0, 1])
+
+
+def test_center_update_by_hand_with_repeated_and_absent_classes():
+    # Class 0: delta = ((-2, 0) + (-1, -3)) / 3. Class 1: (0, 2) / 2. Class 2 is absent.
+    updated = losses.update_centers(CENTERS, EMBEDDINGS, LABELS, rate=0.3)
+    np.testing.assert_allclose(updated, [[1.3, 1.3], [0, 1.7], [5, 5]], atol=1e-6)
+
+
+def test_center_loss_and_its_gradient_are_equations_2_and_3():
+    np.testing.assert_allclose(losses.center_loss(EMBEDDINGS, LABELS, CENTERS), [2, 5, 2])
+    total = jax.grad(lambda x, centers: losses.center_loss(x, LABELS, centers).sum(), (0, 1))
+    to_embeddings, to_centers = total(EMBEDDINGS, CENTERS)
+    np.testing.assert_allclose(to_embeddings, EMBEDDINGS - CENTERS[LABELS])
+    assert not to_centers.any()
+
+
+def test_cross_entropy_with_smoothing():
+    logits = np.log(np.float32([[0.5, 0.25, 0.25]]))
+    np.testing.assert_allclose(losses.cross_entropy(logits, np.array([0])), np.log(2), rtol=1e-6)
+    smoothed = losses.cross_entropy(logits, np.array([0]), 0.3)
+    np.testing.assert_allclose(smoothed, 0.8 * np.log(2) + 0.2 * np.log(4), rtol=1e-6)
+
+
+def test_orthogonality_penalty_is_the_squared_norm():
+    matrices = np.float32([[[0.6, -0.8], [0.8, 0.6]], [[2, 0], [1, 1]]])
+    np.testing.assert_allclose(losses.orthogonality_penalty(matrices), [0, 18], atol=1e-6)

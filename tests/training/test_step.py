@@ -1,0 +1,105 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from helpers import tiny_pointnet, tiny_pointwise
+
+import pcjax
+from pcjax import parallel
+from pcjax.data.batch import training_batch
+from pcjax.data.loading import load_dataset
+from pcjax.models import build_network
+from pcjax.training import optimizer
+from pcjax.training.state import initial_state
+from pcjax.training.step import Recipe, train_step
+from pcjax.training.stepper import Stepper
+
+
+def prepare(config):
+    dataset = load_dataset(config.data, config.seed)
+    network = build_network(config.model.to_dict(), len(dataset.classes))
+    recipe = Recipe(config, network, dataset.preprocessing, config.train.steps)
+    fresh = jax.jit(lambda batch: initial_state(network, recipe.optimizer, batch, 0))
+    return recipe, dataset.train, parallel.to_host(fresh(dataset.train.batch(np.arange(1))))
+
+
+def run_on_one_device(recipe, source, state, steps):
+    whole = jax.tree.map(lambda _: False, state.params)
+    step = jax.jit(functools.partial(train_step, recipe, 1 << 16, None, whole))
+    for number in range(steps):
+        state, report = step(
+            state, training_batch(source, 0, number, recipe.config.train.batch_size)
+        )
+    return state, report
+
+
+def run_on_all_devices(recipe, source, state, steps, capacity=0):
+    stepper = Stepper(recipe, source, state, capacity)
+    metrics = list(stepper.advance(steps, stop=lambda: False))
+    return stepper.state(), metrics, stepper.capacity
+
+
+@pytest.mark.parametrize("network", ["pointnet", "pointwise"])
+def test_one_device_and_four_agree(network):
+    # SGD, because Adam would blow up the rounding noise of gradients that are exactly zero.
+    pointnet = tiny_pointnet(optimizer__name="sgd", model__transforms=True, loss__center_weight=0.1)
+    recipe, source, state = prepare(pointnet if network == "pointnet" else tiny_pointwise())
+    assert jax.local_device_count() == 4
+    expected, _ = run_on_one_device(recipe, source, state, 2)
+    got, *_ = run_on_all_devices(recipe, source, state, 2)
+    assert np.abs(got.centers).max() > 0.01 and got.step == 2
+    for ours, theirs in zip(*map(jax.tree.leaves, (got, expected)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * max(np.abs(theirs).max(), 0.01))
+
+
+def test_an_overflow_is_redone_as_if_there_had_been_room():
+    recipe, source, state = prepare(tiny_pointwise())
+    roomy, expected, _ = run_on_all_devices(recipe, source, state, 3)
+    tight, metrics, capacity = run_on_all_devices(recipe, source, state, 3, capacity=100)
+    assert capacity > 100 and metrics == expected
+    jax.tree.map(np.testing.assert_array_equal, tight, roomy)
+
+
+def test_zero_center_weight_is_plain_cross_entropy():
+    recipe, source, state = prepare(tiny_pointnet(loss__center_weight=0.0))
+    plain, report = run_on_one_device(recipe, source, state, 2)
+    moved, _ = run_on_one_device(recipe, source, state._replace(centers=state.centers + 9), 2)
+    assert report.metrics["loss"] == report.metrics["cross_entropy"]
+    jax.tree.map(np.testing.assert_array_equal, plain.params, moved.params)
+
+
+def test_a_failed_step_changes_nothing_and_halts():
+    recipe, source, state = prepare(tiny_pointnet(loss__center_weight=0.0))
+    for start in (state._replace(centers=state.centers + np.inf), state._replace(halted=np.True_)):
+        after, report = run_on_one_device(recipe, source, start, 1)
+        assert after.halted and not report.committed
+        jax.tree.map(
+            np.testing.assert_array_equal, after._replace(halted=0), start._replace(halted=0)
+        )
+
+
+def test_the_full_run_follows_pointnets_schedules():
+    config = pcjax.load_config("modelnet_pointnet")
+    steps = optimizer.count_steps(config, 9840)
+    for step in (0, 6240, 6260, 40_000, steps - 1):
+        stage = step * 32 // 200_000
+        assert optimizer.learning_rate(config, step / steps) == pytest.approx(
+            1e-3 * 0.7**stage, 1e-5
+        )
+        assert optimizer.norm_decay(config, step / steps) == pytest.approx(
+            min(0.99, 1 - 0.5 ** (stage + 1))
+        )
+
+
+@pytest.mark.parametrize(("name", "update"), [("adamw", -0.2), ("adam", -0.1), ("sgd", -0.3)])
+def test_weight_decay_reaches_kernels_only(name, update):
+    settings = {"name": name, "learning_rate": 0.1, "weight_decay": 1.0, "schedule": "constant"}
+    config = pcjax.load_config("demo", {f"optimizer.{k}": v for k, v in settings.items()})
+    rule, params = (
+        optimizer.build_optimizer(config, 10),
+        {"kernel": np.ones((1, 1)), "bias": np.ones(1)},
+    )
+    gradients = {"kernel": np.full((1, 1), 2.0), "bias": np.zeros(1)}
+    updates, _ = rule.update(gradients, rule.init(params), params)
+    assert updates["kernel"].item() == pytest.approx(update, 1e-4) and updates["bias"].item() == 0
