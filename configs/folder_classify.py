@@ -20,6 +20,6 @@ def get_config():
     config.optimizer.weight_decay = 0.05
     config.optimizer.schedule = "cosine"
     config.optimizer.warmup_fraction = 0.05
-    config.train.epochs = 100
+    config.train.epochs = None
     config.train.norm_decay = 0.9
     return config

@@ -18,6 +18,9 @@ from pcjax.files import replacing
 
 TOP = 5
 USER_ERROR = 2
+OBJECT_FLAGS = ("votes", "similar")
+SCENE_OPTIONS = ("scale", "overlap", "smoothing")
+SCENE_FLAGS = ("blocks", "classification", "picture")
 
 log = logging.getLogger(__name__)
 
@@ -31,37 +34,59 @@ def train(args: Namespace) -> int:
     workdir = args.workdir or Path("runs") / Path(args.config).stem
     results = pcjax.train(config, workdir)
     print(json.dumps(results) if args.json else reports.scores(results))
-    log.info("Model: %s. Pictures: %s", workdir / "model", workdir / "plots")
+    if "folds" not in results:
+        log.info("Model: %s. Pictures: %s", workdir / "model", workdir / "plots")
     return 0
 
 
 def _load_model(args: Namespace, clouds: int | None = None) -> Any:
+    """The model. Flags that only the other task has are refused."""
     from pcjax import runtime
 
-    runtime.configure(clouds if clouds == 1 else None)
-    return pcjax.load(args.model)
+    model = pcjax.load(args.model)
+    runtime.configure(1 if clouds == 1 and not model.codes else None)
+    for flag in OBJECT_FLAGS if model.codes else SCENE_OPTIONS + SCENE_FLAGS:
+        if getattr(args, flag, None) is not None:
+            task = "labels scenes" if model.codes else "classifies objects"
+            raise InputError(f"--{flag} does not apply to {args.model}, which {task}.")
+    return model
+
+
+def _scene_options(args: Namespace, model: Any) -> Any:
+    from pcjax.inference.scenes import Options
+
+    given = {name: value for name in SCENE_OPTIONS if (value := getattr(args, name)) is not None}
+    return Options(args.up or model.preprocessing.up, progress=True, **given)
 
 
 def evaluate(args: Namespace) -> int:
     """Prints a saved model's scores."""
     from pcjax.inference import evaluation, scoring_data, storage
 
-    if args.votes < 1:
+    if args.votes is not None and args.votes < 1:
         raise InputError(f"--votes must be 1 or more, not {args.votes}.")
     model, run = _load_model(args), storage.model_folder(args.model).resolve().parent
     source, description = scoring_data.find_test_data(model, run, args.data, args.up, args.columns)
-    results = evaluation.evaluate(model, source, description, args.votes)
+    options = _scene_options(args, model)
+    if args.blocks and options.scale != 1:
+        raise InputError("--blocks needs scenes in the unit of training, with no --scale.")
+    results = evaluation.evaluate(model, source, description, args.votes or 1, args.blocks, options)
     print(json.dumps(results) if args.json else reports.scores(results, per_class=True))
     return 0
 
 
-def _find(paths: Sequence[Path]) -> list[Path]:
+def _find_under(paths: Sequence[Path]) -> list[tuple[Path, Path]]:
+    """Each file, with the path that it was found under."""
     from pcjax.io.formats import find_files
 
     found = [find_files(path) for path in paths]
     if empty := [path for path, files in zip(paths, found, strict=True) if not files]:
         raise InputError(f"{empty[0]} holds no point-cloud files.")
-    return [file for files in found for file in files]
+    return [(file, path) for path, files in zip(paths, found, strict=True) for file in files]
+
+
+def _find(paths: Sequence[Path]) -> list[Path]:
+    return [file for file, _ in _find_under(paths)]
 
 
 def _check_output(output: Path, suffix: str, inputs: Sequence[Path]) -> None:
@@ -90,15 +115,45 @@ def _status(done: int, files: int) -> int:
 
 
 def predict(args: Namespace) -> int:
-    """Prints each file's class."""
+    """Prints each object's class, or writes a labelled copy of each scene."""
+    inputs = _find_under(args.paths)
+    model = _load_model(args, None if args.similar else len(inputs))
+    if model.codes:
+        return _label_scenes(args, model, inputs)
+    return _classify(args, model, [file for file, _ in inputs])
+
+
+def _label_scenes(args: Namespace, model: Any, inputs: list[tuple[Path, Path]]) -> int:
+    from pcjax.inference import labelled_copies
+
+    options, done = _scene_options(args, model), 0
+    for (path, _), target in zip(inputs, labelled_copies.plan(inputs, args.output), strict=True):
+        try:
+            row, cloud = labelled_copies.label_file(
+                model, path, target, options, args.columns, args.classification
+            )
+        except InputError as error:
+            log.error("%s", error)
+            continue
+        if args.picture:
+            from pcjax.scene_plots import scene_figure
+
+            figure = scene_figure(model, cloud, cloud.fields["prediction"], path.name, options.up)
+            figure.savefig(f"{target}.png", dpi=100)
+        print(json.dumps(row) if args.json else reports.labelled_scene(row), flush=True)
+        done += 1
+        del cloud  # before the next one is read
+    return _status(done, len(inputs))
+
+
+def _classify(args: Namespace, model: Any, files: list[Path]) -> int:
     import numpy as np
 
     from pcjax import metrics
 
-    files, gallery_files = _find(args.paths), _find([args.similar] if args.similar else [])
+    gallery_files = _find([args.similar] if args.similar else [])
     if args.output:
         _check_output(args.output, ".csv", files + gallery_files)
-    model = _load_model(args, len(files) + len(gallery_files))
     if args.up is None and model.preprocessing.up == "y":
         log.info("This model takes y as up. If your files have z up, pass --up=z.")
     gallery = list(_answers(model, gallery_files, args))

@@ -12,6 +12,30 @@ from ml_collections.config_dict import placeholder
 
 from pcjax.errors import InputError
 
+_POINTWISE_TRUNK = {
+    "layers": 4,
+    # The next three are per layer, and repeat if there are more layers than values.
+    "widths": (9,),
+    "dilations": (1, 2, 3, 4),  # (1,) turns a-trous convolution off
+    "cell_sizes": (0.1,),
+    "kernel_size": 3,
+    "k": 0,  # if set, each point's k-th nearest neighbour decides its cell size
+    "inputs": "xyz",  # or "ones", for constant input features
+    "concatenate": True,  # the head reads every layer, or only the last
+    "residual": False,  # (input + output) / sqrt(2) after each later layer of equal width
+    "activation": "selu",  # with alpha dropout; or "relu", with ordinary dropout
+    "activate_logits": True,  # SELU on the logits: in the authors' code, not in the paper
+}
+_HYBRID_TRUNK = {
+    "cell_size": 0.12,
+    "shape_dilations": (1,),  # whose cells describe the shape around each point
+    "width": 64,  # of the first layer and the residual blocks
+    "block_dilations": (),  # a residual pointwise convolution for each
+    "block_channels": 16,  # what a block's convolution reads
+    "global_widths": (64, 128, 1024),  # shared layers after the blocks; the last one is pooled
+    "head_widths": (512, 256),  # the last one is the embedding
+    "dropout": 0.3,
+}
 # The keys of `model`, for each network. They are the fields of its Flax module.
 NETWORK_KEYS: dict[str, dict[str, Any]] = {
     "pointnet": {
@@ -19,25 +43,32 @@ NETWORK_KEYS: dict[str, dict[str, Any]] = {
         "local_widths": (64, 64),  # shared layers before the feature transform
         "global_widths": (64, 128, 1024),  # shared layers after it; the last one is pooled
         "head_widths": (512, 256),  # the last one is the embedding
-        "dropout": 0.3,  # the share that is dropped
+        "dropout": 0.3,  # the share that is dropped before the classifier, as the papers say
+        "inner_dropout": 0.0,  # between the head's units: 0.3 in PointNet's released code
         "dtype": "float32",  # or "bfloat16", for the products over points
     },
     "pointwise": {
-        "layers": 4,
-        # The next three are per layer, and repeat if there are more layers than values.
-        "widths": (9,),
-        "dilations": (1, 2, 3, 4),  # (1,) turns a-trous convolution off
-        "cell_sizes": (0.1,),
-        "kernel_size": 3,
-        "k": 0,  # if set, each point's k-th nearest neighbour decides its cell size
+        **_POINTWISE_TRUNK,
         "order": "xyz",  # or "morton"
-        "inputs": "xyz",  # or "ones", for constant input features
-        "concatenate": True,  # the head reads every layer, or only the last
-        "residual": False,  # (input + output) / sqrt(2) after each later layer of equal width
-        "activation": "selu",  # with alpha dropout; or "relu", with ordinary dropout
         "head_width": 512,  # the embedding
         "dropout": 0.5,  # the share that is dropped
-        "activate_logits": False,  # SELU on the logits: in the authors' code, not in the paper
+    },
+    "hybrid": _HYBRID_TRUNK,
+    "pointnet_segment": {
+        "local_widths": (64, 64, 64, 128, 1024),  # shared layers; the last one is also pooled
+        "context_widths": (256, 128),  # dense layers on the pooled vector
+        "head_widths": (512, 256),  # shared layers on both; the last one is the embedding
+        "dropout": 0.3,
+        "dtype": "float32",
+    },
+    "pointwise_segment": _POINTWISE_TRUNK,
+    "hybrid_segment": {
+        **_HYBRID_TRUNK,
+        "cell_size": 0.15,
+        "block_dilations": (1, 2, 4),
+        "global_widths": (64, 256),
+        "head_widths": (128, 64),
+        "dropout": 0.0,
     },
 }
 
@@ -48,18 +79,40 @@ _FILE_KEYS = {
     "features": "",
     "columns": "",  # names for the columns of text and NPY files, such as "x,y,z,intensity"
 }
+_FOLDER_KEYS = {
+    **_FILE_KEYS,
+    "features": "auto",
+    "up": "z",  # the files' vertical axis
+    "test_fraction": 0.2,  # of each class, or of the scenes, where there are no test folders
+}
+_SCENE_KEYS = {
+    "num_points": 4096,  # of each block
+    "block_size": 1.0,  # the side of a block, in the files' unit
+    "wander": False,  # in training, move each block at random by up to a quarter of its side
+    "ignore": (-1,),  # label codes that are neither learnt nor scored
+    "validation_scenes": "",  # names of training scenes to hold out, such as "office_3,office_16"
+    # "scene_xyz" counts from the scene's low corner; "relative_xyz" is that over its extent.
+    "features": "colors,relative_xyz",
+}
+SCENE_DATASET_KEYS: dict[str, dict[str, Any]] = {
+    "s3dis": {**_SCENE_KEYS, "test_area": 6, "six_folds": False},  # the latter: each area in turn
+    "scenenn": {**_SCENE_KEYS, "block_size": 2.0, "features": "normals,colors,scene_xyz"},
+    "scenes": {
+        **_SCENE_KEYS,
+        **_FOLDER_KEYS,
+        "block_size": 0.0,  # 0: from the scenes' density and height
+        "wander": True,
+    },
+    "synthetic_rooms": {**_SCENE_KEYS, "examples": 16},
+}
 DATASET_KEYS: dict[str, dict[str, Any]] = {
     "modelnet40": _FILE_KEYS,
     "modelnet10": _FILE_KEYS,
     "objectnn": _FILE_KEYS,
     "scanobjectnn": {"variant": "PB_T50_RS"},
-    "folder": {
-        **_FILE_KEYS,
-        "features": "auto",
-        "up": "z",  # the files' vertical axis
-        "test_fraction": 0.2,  # of each class, where there are no test folders
-    },
+    "folder": _FOLDER_KEYS,
     "synthetic": {"examples": 1024},  # training shapes
+    **SCENE_DATASET_KEYS,
 }
 
 
@@ -71,20 +124,23 @@ def base_config(dataset: str = "modelnet40", network: str = "pointnet") -> Confi
             "name": dataset,
             "dir": "",  # empty: download, where the data set allows it
             "num_points": 1024,
-            "validation_fraction": 0.0,  # of each training class, held out
+            "validation_fraction": 0.0,  # of each training class, or of the scenes, held out
             **DATASET_KEYS[dataset],
         },
         "augment": {
             "rotate": True,  # by any angle about the up axis
+            "symmetries": False,  # one of the eight quarter turns and mirror images about it
             "scale": (1.0, 1.0),  # the range of a factor per axis
             "shift": 0.0,  # the largest offset per axis
             "jitter": 0.01,  # sigma of the noise per coordinate, clipped at five sigma
+            "thin": 0.0,  # the largest share of a cloud's points that is left out
         },
         "model": {"name": network, **NETWORK_KEYS[network]},
         "loss": {
             "center_weight": 0.0,  # lambda, on the batch mean of half the squared distance
             "center_rate": 0.3,  # alpha
             "label_smoothing": 0.0,
+            "class_weights": "none",  # or "sqrt" or "inverse", of each class's share in training
             # On the batch mean. PointNet's 0.001 x half the batch sum is this at batch 32.
             "orthogonality_weight": 0.016,
         },
@@ -103,7 +159,8 @@ def base_config(dataset: str = "modelnet40", network: str = "pointnet") -> Confi
         },
         "train": {
             "batch_size": 32,  # global: it is shared among the devices
-            "epochs": 250,
+            "epochs": 250,  # unset: 100, but no fewer or more steps than `automatic_steps`
+            "automatic_steps": (500, 20_000),
             "steps": placeholder(int),  # if set, replaces epochs
             "norm_decay": placeholder(float),  # unset: PointNet's stages, from 0.5 to 0.99
             "init_from": "",  # a saved model to fine-tune, with a new classifier
@@ -114,6 +171,7 @@ def base_config(dataset: str = "modelnet40", network: str = "pointnet") -> Confi
             "every_epochs": 10,  # on validation data, or else on test data; 0 for never
             "select": "last",  # or "best", on validation data
             "votes": 1,  # rotations whose logits are summed in the final test
+            "blocks": False,  # for scenes: also score the sampled blocks, as the papers do
         },
     }
     return ConfigDict(config).lock()

@@ -6,11 +6,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from pcjax.config import DATASET_KEYS, NETWORK_KEYS, base_config, check_key, flatten
+from pcjax.config import (
+    DATASET_KEYS,
+    NETWORK_KEYS,
+    SCENE_DATASET_KEYS,
+    base_config,
+    check_key,
+    flatten,
+)
 from pcjax.data.scanobjectnn import VARIANTS
 from pcjax.errors import InputError
 
 Rule = tuple[str, Callable[[Any], bool]]
+NORM_OVER_CLOUDS = ("pointnet", "hybrid", "pointnet_segment")
 MIN_NORM_BATCH = 4  # With one or two clouds, the head's batch norm erases its input.
 
 
@@ -28,7 +36,7 @@ def _counts(least: int) -> Rule:
 POSITIVE: Rule = ("positive", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE: Rule = ("zero or more", lambda value: 0 <= value < math.inf)
 FRACTION: Rule = ("at least 0 and below 1", lambda value: 0 <= value < 1)
-MAY_BE_UNSET = ("train.steps", "train.norm_decay")
+MAY_BE_UNSET = ("train.epochs", "train.steps", "train.norm_decay")
 
 RULES: dict[str, Rule] = {
     "seed": ("from 0 to 2147483647", lambda value: 0 <= value < 2**31),
@@ -39,14 +47,19 @@ RULES: dict[str, Rule] = {
     "data.variant": _one_of(*VARIANTS),
     "data.up": _one_of("y", "z"),
     "data.test_fraction": ("between 0 and 1", lambda value: 0 < value < 1),
+    "data.block_size": NOT_NEGATIVE,
+    "data.ignore": ("whole numbers", lambda values: all(isinstance(n, int) for n in values)),
+    "data.test_area": _one_of(1, 2, 3, 4, 5, 6),
     "augment.scale": ("low,high with 0 < low <= high", lambda v: len(v) == 2 and 0 < v[0] <= v[1]),
     "augment.shift": NOT_NEGATIVE,
     "augment.jitter": NOT_NEGATIVE,
+    "augment.thin": FRACTION,
     "model.name": _one_of(*NETWORK_KEYS),
     "model.local_widths": _counts(1),
     "model.global_widths": _counts(2),
     "model.head_widths": _counts(1),
     "model.dropout": FRACTION,
+    "model.inner_dropout": FRACTION,
     "model.dtype": _one_of("float32", "bfloat16"),
     "model.layers": POSITIVE,
     "model.widths": _counts(1),
@@ -58,9 +71,16 @@ RULES: dict[str, Rule] = {
     "model.inputs": _one_of("xyz", "ones"),
     "model.activation": _one_of("selu", "relu"),
     "model.head_width": POSITIVE,
+    "model.context_widths": _counts(1),
+    "model.cell_size": POSITIVE,
+    "model.shape_dilations": _counts(1),
+    "model.width": POSITIVE,
+    "model.block_dilations": _counts(0),
+    "model.block_channels": POSITIVE,
     "loss.center_weight": NOT_NEGATIVE,
     "loss.center_rate": ("from 0 to 1", lambda value: 0 <= value <= 1),
     "loss.label_smoothing": FRACTION,
+    "loss.class_weights": _one_of("none", "sqrt", "inverse"),
     "loss.orthogonality_weight": NOT_NEGATIVE,
     "optimizer.name": _one_of("adam", "adamw", "sgd"),
     "optimizer.learning_rate": POSITIVE,
@@ -73,6 +93,7 @@ RULES: dict[str, Rule] = {
     "optimizer.stage_factor": POSITIVE,
     "train.batch_size": POSITIVE,
     "train.epochs": POSITIVE,
+    "train.automatic_steps": ("least,most", lambda v: len(v) == 2 and _counts(2)[1](v)),
     "train.steps": POSITIVE,
     "train.norm_decay": FRACTION,
     "train.log_every_steps": POSITIVE,
@@ -108,9 +129,17 @@ def check_config(config: ConfigDict) -> None:
         )
     for key in values:
         check_key(key, expected)
-    if dataset == "synthetic" and config.data.dir:
-        raise InputError("data.dir is set, but this config trains on synthetic shapes.")
-    if network == "pointnet" and config.train.batch_size < MIN_NORM_BATCH:
+    if dataset.startswith("synthetic") and config.data.dir:
+        raise InputError("data.dir is set, but this config trains on synthetic data.")
+    if (dataset in SCENE_DATASET_KEYS) != network.endswith("_segment"):
+        wanted = "point" if dataset in SCENE_DATASET_KEYS else "cloud"
+        raise InputError(
+            f"The data set {dataset} has a label per {wanted}, which the network {network} does "
+            "not give. Check model.name and train.init_from."
+        )
+    if dataset in SCENE_DATASET_KEYS and config.eval.votes > 1:
+        raise InputError("eval.votes is for objects. Scenes blend overlapping blocks instead.")
+    if network in NORM_OVER_CLOUDS and config.train.batch_size < MIN_NORM_BATCH:
         raise InputError(
             f"train.batch_size is {config.train.batch_size}, which is too small for batch norm. "
             f"Use {MIN_NORM_BATCH} or more."

@@ -7,11 +7,18 @@ which leaves the meaning of lambda unchanged.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from pcjax.ops.norm import sum_devices
+
+
+def class_weights(counts: Int[np.ndarray, " classes"], rule: str) -> Float[np.ndarray, " classes"]:
+    """From each class's examples. Only ratios matter, and a class with none gets no weight."""
+    power = {"none": 0, "sqrt": 0.5, "inverse": 1}[rule]
+    return (counts > 0) * (counts.max() / np.maximum(counts, 1)) ** power
 
 
 def cross_entropy(
@@ -38,7 +45,10 @@ def update_centers(
     rate: float,
     axis_name: str | None = None,
 ) -> Float[Array, "classes width"]:
-    """Equation 4: c_j -= rate * sum(c_j - x_i) / (1 + n_j), over class j on all devices."""
+    """Equation 4: c_j -= rate * sum(c_j - x_i) / (1 + n_j), over class j on all devices.
+
+    Examples with the label -1 belong to no class.
+    """
     members = jax.nn.one_hot(labels, len(centers), dtype=centers.dtype).T
     offsets = jnp.matmul(members, centers[labels] - embeddings, precision=lax.Precision.HIGHEST)
     offsets, counts = sum_devices((offsets, members.sum(1, keepdims=True)), axis_name)

@@ -10,28 +10,43 @@ from typing import Any
 from pcjax import commands
 from pcjax.errors import InputError
 
+SWITCH = {"action": "store_true", "default": None}
 FLAGS: dict[str, dict[str, Any]] = {
     "--config": {"required": True, "metavar": "FILE_OR_NAME", "help": "such as demo"},
     "--workdir": {"type": Path, "metavar": "RUN", "help": "by default runs/<config name>"},
     "--model": {"required": True, "metavar": "RUN", "help": "a run folder, or its model/ folder"},
     "paths": {"type": Path, "nargs": "+", "metavar": "PATH", "help": "files or folders"},
     "--data": {"type": Path, "metavar": "DIR", "help": "by default the run's own test data"},
-    "--votes": {"type": int, "default": 1, "metavar": "N", "help": "rotations to sum over"},
-    "--output": {"type": Path, "metavar": "FILE", "help": "the file to write"},
+    "--votes": {"type": int, "metavar": "N", "help": "rotations to sum over"},
+    "--output": {
+        "type": Path,
+        "metavar": "PATH",
+        "help": "the file to write; for scenes, or a folder",
+    },
     "--similar": {"type": Path, "metavar": "DIR", "help": "also list the nearest shapes in DIR"},
     "--up": {"choices": ("y", "z"), "help": "the files' vertical axis; by default the model's"},
     "--columns": {"metavar": "NAMES", "help": "for unnamed columns, such as x,y,z,intensity"},
-    "--json": {"action": "store_true", "help": "print one JSON object per line"},
+    "--scale": {"type": float, "help": "scenes: a factor that gives the unit of training"},
+    "--overlap": {"type": int, "metavar": "N", "help": "scenes: tilings to blend; by default 2"},
+    "--smoothing": {"action": argparse.BooleanOptionalAction, "help": "scenes: on by default"},
+    "--blocks": {**SWITCH, "help": "scenes: add the papers' block-level scores"},
+    "--classification": {**SWITCH, "help": "scenes: also replace LAS's own classification"},
+    "--picture": {**SWITCH, "help": "scenes: draw a .png beside each labelled copy"},
+    "--json": {**SWITCH, "help": "print one JSON object per line"},
 }
 COMMANDS = {  # A flag that ends in "!" is required.
     "train": (
         "train or resume (the default); override any key with --config.KEY=VALUE",
         "--config --workdir --json",
     ),
-    "evaluate": ("score a model", "--model --data --votes --up --columns --json"),
+    "evaluate": (
+        "score a model",
+        "--model --data --votes --up --columns --scale --overlap --smoothing --blocks --json",
+    ),
     "predict": (
-        "name the class of each file; --output writes a .csv table",
-        "--model paths --output --similar --up --columns --json",
+        "name the class of each object, or write a labelled copy of each scene",
+        "--model paths --output --similar --up --columns --scale --overlap --smoothing "
+        "--classification --picture --json",
     ),
     "embed": ("write a vector per file to a .npz file", "--model paths --output! --up --columns"),
     "inspect": ("describe files and data folders, and their problems", "paths --columns --json"),

@@ -33,6 +33,18 @@ def classification_scores(
     }
 
 
+def segmentation_scores(
+    confusion: Int[np.ndarray, "classes classes"], names: Sequence[str]
+) -> dict[str, Any]:
+    """Accuracies and IoU = TP / (TP + FP + FN). A class with no true point is left out of means."""
+    scores, correct = classification_scores(confusion, names), confusion.diagonal()
+    unions = confusion.sum(0) + confusion.sum(1) - correct
+    for row, right, union in zip(scores["per_class"].values(), correct, unions, strict=True):
+        row["iou"] = float(right / union) if row["count"] else None
+    ious = [row["iou"] for row in scores["per_class"].values() if row["count"]]
+    return {"mean_iou": float(np.mean(ious)), **scores}
+
+
 def distances(
     queries: Float[np.ndarray, "queries width"], targets: Float[np.ndarray, "targets width"]
 ) -> Float[np.ndarray, "queries targets"]:

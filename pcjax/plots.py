@@ -1,5 +1,6 @@
 """The pictures of a run. They need no display, and users' names are drawn as plain text."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcjax.data.batch import Source
+from pcjax.data.scenes.block_source import BlockSource
 from pcjax.inference.model import Model
+from pcjax.io.cloud import Cloud
+from pcjax.scene_plots import scene_figure
 
-SAMPLES, MAX_FILTERS = 12, 16
+SAMPLES, SCENES, MAX_FILTERS = 12, 2, 16
 
 
 def curves(rows: list[dict[str, Any]]) -> Figure:
@@ -27,6 +31,7 @@ def curves(rows: list[dict[str, Any]]) -> Figure:
     draw(accuracy_axes, "accuracy", "train", "train")
     for split in ("validation", "test"):
         draw(accuracy_axes, "overall_accuracy", split, split)
+        draw(accuracy_axes, "mean_iou", split, f"{split} mIoU")
     loss_axes.set(xlabel="step", yscale="log", title="Loss, and its terms before weighting")
     accuracy_axes.set(xlabel="step", ylim=(0, 1.02), title="Accuracy")
     loss_axes.legend()
@@ -75,6 +80,21 @@ def predictions(model: Model, source: Source, description: str) -> Figure:
     return figure
 
 
+def scenes(model: Model, test: Any, description: str) -> Iterator[Figure]:
+    """The first test scenes, or the first test blocks where there are no whole scenes."""
+    assert model.codes is not None
+    if isinstance(test, BlockSource):
+        for file in test.scenes[:SCENES]:
+            cloud, title = file.read(), f"{file.name}: {description}"
+            yield scene_figure(model, cloud, model.segment(cloud), title, model.preprocessing.up)
+        return
+    batch, output = next(model.forward.over(test.subset(np.arange(len(test))[:SCENES])))
+    for index, logits in enumerate(output.logits):
+        cloud = Cloud(batch.points[index], labels=model.codes.decode(batch.labels[index]))
+        labels = model.codes.decode(np.asarray(logits).argmax(1))
+        yield scene_figure(model, cloud, labels, f"Block {index + 1}: {description}", "z")
+
+
 def filters(kernel: np.ndarray, title: str) -> Figure:
     """Figure 6 of Hua et al.: a row per filter, each cube of weights cut into its z slices.
 
@@ -99,14 +119,16 @@ def filters(kernel: np.ndarray, title: str) -> Figure:
 
 
 def save_run_plots(
-    folder: Path, rows: list[dict[str, Any]], results: dict[str, Any], model: Model, test: Source
+    folder: Path, rows: list[dict[str, Any]], results: dict[str, Any], model: Model, test: Any
 ) -> None:
     """Writes the run's PNG files."""
-    figures = {
-        "curves": curves(rows),
-        "confusion": confusion(results),
-        "predictions": predictions(model, test, results["protocol"]["data"]),
-    }
+    figures = {"curves": curves(rows), "confusion": confusion(results)}
+    description = results["protocol"]["data"]
+    if model.codes:
+        drawn = enumerate(scenes(model, test, description), 1)
+        figures.update({f"scene_{number}": figure for number, figure in drawn})
+    else:
+        figures["predictions"] = predictions(model, test, description)
     for name, layer in model.weights["params"].items():
         if name.startswith("conv_"):
             figures[f"filters_{name}"] = filters(layer["kernel"], f"Filters of {name}")

@@ -6,21 +6,43 @@ from typing import Any
 
 def scores(results: dict[str, Any], per_class: bool = False) -> str:
     """The scores with their protocol."""
+    unit = "points" if "mean_iou" in results else "clouds"
     lines = [
-        f"Overall accuracy     {results['overall_accuracy']:.2%} of {results['count']} clouds",
+        f"Overall accuracy     {results['overall_accuracy']:.2%} of {results['count']} {unit}",
         f"Mean class accuracy  {results['mean_class_accuracy']:.2%}",
     ]
-    if plain := results.get("without_voting"):
-        overall, by_class = plain["overall_accuracy"], plain["mean_class_accuracy"]
-        lines.append(f"Without voting       {overall:.2%} overall, {by_class:.2%} mean class")
-    if results["retrieval_map"] is not None:
-        lines.append(f"Retrieval mAP        {results['retrieval_map']:.2%}")
+    for key, title in (("mean_iou", "Mean IoU"), ("retrieval_map", "Retrieval mAP")):
+        if results.get(key) is not None:
+            lines.append(f"{title:21}{results[key]:.2%}")
+    for key, title in (
+        ("without_voting", "Without voting"),
+        ("block_level", "Block-level protocol"),
+    ):
+        if key in results:
+            lines.append(f"{title:21}{_brief(results[key])}")
     lines.append("; ".join(f"{k.replace('_', ' ')}: {v}" for k, v in results["protocol"].items()))
     if per_class:
         scored = {name: row for name, row in results["per_class"].items() if row["count"]}
         side = max(map(len, scored))
-        lines += [f"  {n:{side}} {r['accuracy']:7.1%} of {r['count']}" for n, r in scored.items()]
+        for name, row in scored.items():
+            iou = f"IoU {row['iou']:6.1%}, accuracy" if "iou" in row else ""
+            lines.append(f"  {name:{side}} {iou}{row['accuracy']:7.1%} of {row['count']}")
     return "\n".join(lines)
+
+
+def _brief(scores: dict[str, Any]) -> str:
+    text = (
+        f"{scores['overall_accuracy']:.2%} overall, {scores['mean_class_accuracy']:.2%} mean class"
+    )
+    return text + (f", {scores['mean_iou']:.2%} mean IoU" if "mean_iou" in scores else "")
+
+
+def labelled_scene(row: dict[str, Any]) -> str:
+    """Where the copy went, its largest classes, and its scores if the input had labels."""
+    ranked = sorted(row["classes"].items(), key=lambda item: -item[1])
+    shares = ", ".join(f"{name} {count / row['points']:.1%}" for name, count in ranked[:5] if count)
+    line = f"{row['path']} -> {row['output']}: {row['points']} points ({shares})"
+    return line + (f"\n  against its own labels: {_brief(row)}" if "mean_iou" in row else "")
 
 
 def prediction_row(path: Path, answer: Any, top: int) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import itertools
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -15,8 +17,23 @@ class Batch(NamedTuple):
     points: Float[Any, "batch points 3"]
     features: Float[Any, "batch points features"]
     mask: Bool[Any, "batch points"] | None
-    labels: Int[Any, " batch"]
+    labels: Int[Any, "batch *points"]  # per cloud or per point; -1 is neither learnt nor scored
     ids: Int[Any, " batch"]
+
+
+class Examples(Protocol):
+    """What training needs of a split."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, positions: Int[np.ndarray, " batch"], draw: Sequence[int] = ()) -> Batch:
+        """The examples at these positions. In training, `draw` seeds any random choice."""
+
+    def label_chunks(self) -> Iterator[np.ndarray]:
+        """Every label once."""
+
+    def checksum(self, start: int) -> int:
+        """Continues a CRC with the stored examples."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +41,7 @@ class Source:
     """Examples with random access. Subsets share `rows`, which may be a memory map."""
 
     rows: Float[np.ndarray, "stored points channels"]  # xyz, then the features
-    labels: Int[np.ndarray, " stored"]
+    labels: Int[np.ndarray, "stored *points"]
     ids: Int[np.ndarray, " examples"]  # the stored examples that belong to this source
     counts: Int[np.ndarray, " stored"] | None = None  # real points, which come first; None: all
     steps: tuple[Callable[[np.ndarray, np.ndarray | None], np.ndarray], ...] = ()  # see `then`
@@ -34,7 +51,8 @@ class Source:
         """A source of all stored examples."""
         if counts is not None and (counts == rows.shape[1]).all():
             counts = None
-        return cls(rows, labels.astype(np.int32), np.arange(len(rows), dtype=np.int32), counts)
+        ids = np.arange(len(rows), dtype=np.int32)
+        return cls(rows, labels.astype(np.int32, copy=False), ids, counts)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -57,14 +75,30 @@ class Source:
         for first in range(0, len(self), size):
             yield self.batch(np.arange(first, min(first + size, len(self))))
 
-    def batch(self, positions: Int[np.ndarray, " batch"]) -> Batch:
+    def real_features(self) -> Iterator[Float[np.ndarray, "points features"]]:
+        """The features of every real point, a few examples at a time."""
+        for batch in self.batches():
+            real = np.ones(batch.points.shape[:2], bool) if batch.mask is None else batch.mask
+            yield batch.features[real]
+
+    def label_chunks(self) -> Iterator[np.ndarray]:
+        """Every label once."""
+        return (self.labels[self.ids[first : first + 256]] for first in range(0, len(self), 256))
+
+    def checksum(self, start: int) -> int:
+        """Continues a CRC with the stored examples."""
+        for table in itertools.chain(self.label_chunks(), (self.rows[n] for n in self.ids)):
+            start = zlib.crc32(np.ascontiguousarray(table).data, start)
+        return start
+
+    def batch(self, positions: Int[np.ndarray, " batch"], draw: Sequence[int] = ()) -> Batch:
         """The examples at these positions."""
         ids = self.ids[positions]
         rows = np.asarray(self.rows[ids], np.float32)
         mask = None if self.counts is None else np.arange(rows.shape[1]) < self.counts[ids, None]
         for step in self.steps:
             rows = step(rows, mask)
-        return Batch(rows[..., :3], rows[..., 3:], mask, self.labels[ids], ids)
+        return Batch(rows[..., :3], rows[..., 3:], mask, np.asarray(self.labels[ids]), ids)
 
 
 @functools.lru_cache(maxsize=4)
@@ -72,11 +106,11 @@ def _epoch_order(seed: int, epoch: int, examples: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(examples)
 
 
-def training_batch(source: Source, seed: int, step: int, batch_size: int) -> Batch:
+def training_batch(source: Examples, seed: int, step: int, batch_size: int) -> Batch:
     """The batch of one step. Shuffled epochs follow each other, so no example is left over."""
     places = (divmod(step * batch_size + slot, len(source)) for slot in range(batch_size))
     positions = [_epoch_order(seed, epoch, len(source))[place] for epoch, place in places]
-    return source.batch(np.array(positions))
+    return source.batch(np.array(positions), (seed, step))
 
 
 def stratified_split(source: Source, fraction: float, seed: int) -> tuple[Source, Source]:

@@ -5,10 +5,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from pcjax.data.batch import Source
 from pcjax.data.preprocessing import Preprocessing
+from pcjax.data.scenes.codes import LabelCodes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,11 +16,13 @@ class Dataset:
     description: str  # printed beside every score
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    train: Source
-    test: Source
-    validation: Source | None = None
+    # Each split is a `Source`, or a `BlockSource` if it is cut from whole scenes.
+    train: Any
+    test: Any
+    validation: Any = None
+    codes: LabelCodes | None = None  # for labels per point
 
-    def map_splits(self, change: Callable[[Source], Source], **fields: Any) -> "Dataset":
+    def map_splits(self, change: Callable[[Any], Any], **fields: Any) -> "Dataset":
         """The data set with each split changed, and these fields replaced."""
         splits = {"train": self.train, "test": self.test, "validation": self.validation}
         changed: Any = {name: change(split) for name, split in splits.items() if split is not None}
@@ -32,7 +32,5 @@ class Dataset:
         """A checksum of the stored examples, which tells whether a run resumes on the same data."""
         checksum = zlib.crc32("\n".join(self.classes).encode())
         for source in filter(None, (self.train, self.validation, self.test)):
-            checksum = zlib.crc32(source.example_labels.data, checksum)
-            for example in source.ids:
-                checksum = zlib.crc32(np.ascontiguousarray(source.rows[example]).data, checksum)
+            checksum = source.checksum(checksum)
         return f"{checksum:08x}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from pcjax.data.batch import Source, stratified_split
 from pcjax.data.dataset import Dataset
-from pcjax.data.preprocessing import SIZE, Preprocessing, width
+from pcjax.data.preprocessing import SIZE, Preprocessing, feature_names
 from pcjax.data.sample_cache import sample_files
 from pcjax.errors import InputError
 
@@ -73,12 +73,8 @@ def build(listing: Listing, settings: Any, seed: int, like: Preprocessing | None
     if problems := listing.problems():
         raise InputError("\n".join(problems))
     automatic = settings.features == "auto"
-    named = [name.strip() for name in settings.features.split(",") if name.strip()]
-    if automatic and like is not None:
-        named = list(like.features)
-    fields = tuple(
-        sorted({*named} - {SIZE}, key=lambda name: (name != "normals", named.index(name)))
-    )
+    named = like.features if automatic and like else feature_names(settings.features)
+    fields = tuple(name for name in named if name != SIZE)
     source, fields = read_examples(
         listing,
         listing.classes,
@@ -97,7 +93,7 @@ def build(listing: Listing, settings: Any, seed: int, like: Preprocessing | None
 
     with_size = SIZE in named or (automatic and _size_share(train) >= MIN_SIZE_SHARE)
     preprocessing = Preprocessing(settings.num_points, listing.up, fields + (SIZE,) * with_size)
-    preprocessing = _standardized(preprocessing, train)
+    preprocessing = preprocessing.standardized(train.then(preprocessing.normalize).real_features)
     log.info("Features: %s", ", ".join(("xyz", *preprocessing.features)))
     dataset = Dataset(description, listing.classes, preprocessing, train, test, validation or None)
     return dataset.map_splits(lambda split: split.then(preprocessing.normalize))
@@ -112,26 +108,3 @@ def _size_share(train: Source) -> float:
         return 0.0
     within = ((sizes - (np.bincount(labels, sizes) / counts)[labels]) ** 2).sum()
     return float(1 - within / (len(sizes) - len(counts)) / sizes.var(ddof=1))
-
-
-def _standardized(preprocessing: Preprocessing, train: Source) -> Preprocessing:
-    """Gives each feature channel zero mean and unit variance on the training points."""
-    if not preprocessing.features:
-        return preprocessing
-
-    def mean_of(function: Any) -> np.ndarray:
-        total, count = np.zeros(width(preprocessing.features)), 0
-        for batch in train.then(preprocessing.normalize).batches():
-            real = np.ones(batch.points.shape[:2], bool) if batch.mask is None else batch.mask
-            values = np.asarray(batch.features[real], np.float64)
-            total, count = total + function(values).sum(0), count + len(values)
-        return total / count
-
-    means = mean_of(lambda values: values)
-    scales = np.sqrt(mean_of(lambda values: (values - means) ** 2))
-    scales[scales <= 1e-6 * np.abs(means)] = 1  # a constant channel
-    if "normals" in preprocessing.features:
-        means[:3], scales[:3] = 0, 1  # They are rotated later, so they must stay vectors.
-    return dataclasses.replace(
-        preprocessing, means=tuple(means.tolist()), scales=tuple(scales.tolist())
-    )

@@ -12,10 +12,12 @@ from pcjax.config import base_config
 from pcjax.data import folder, sampling
 from pcjax.data.loading import load_dataset, recognize
 from pcjax.data.sample_cache import OPTIONAL_FIELDS
+from pcjax.data.scenes import folder as scene_folder
+from pcjax.data.scenes.survey import survey
 from pcjax.errors import InputError
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import UNNAMED
-from pcjax.io.formats import naming, read
+from pcjax.io.formats import CLASS_NAMES, find_files, naming, read
 
 FEW_EXAMPLES, IMBALANCE, UNIT_JUMP = 10, 10, 50
 
@@ -27,7 +29,8 @@ def inspect(path: Path, columns: str | None = None) -> dict[str, Any]:
         if not path.is_dir():
             _describe_file(report, path, read(path, columns))
         elif (name := recognize(path)) == "folder":
-            _describe_folder(report, path, columns)
+            describe = _describe_scenes if _holds_scenes(path) else _describe_folder
+            describe(report, path, columns)
         else:
             _describe_benchmark(report, path, name)
     except InputError as error:
@@ -57,11 +60,51 @@ def _describe_benchmark(report: dict[str, Any], root: Path, name: str) -> None:
     settings.dir, settings.num_points = str(root), 256
     dataset = load_dataset(settings, 0)
     splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    labels = np.concatenate([split.example_labels for split in splits.values() if split])
-    counts = np.bincount(labels, minlength=len(dataset.classes)).tolist()
+    chunks = (labels for split in splits.values() if split for labels in split.label_chunks())
+    counts = np.sum([np.bincount(x[x >= 0], minlength=len(dataset.classes)) for x in chunks], 0)
+    counts = counts.tolist()
     report["layout"] = dataset.description
     report["classes"] = dict(zip(dataset.classes, counts, strict=True))
     report["splits"] = {name: len(split) for name, split in splits.items() if split}
+
+
+def _holds_scenes(root: Path) -> bool:
+    """Objects lie in class folders. Scenes lie in the folder itself, or in its split folders."""
+    parents = {path.parent.relative_to(root).parts for path in find_files(root)}
+    flat = all(
+        len(parts) < 2 and {p.lower() for p in parts} <= {*folder.SPLITS} for parts in parents
+    )
+    return bool(parents) and (flat or (root / CLASS_NAMES).is_file())
+
+
+def _describe_scenes(report: dict[str, Any], root: Path, columns: str | None) -> None:
+    listing = scene_folder.list_scenes(root, "z", columns or "")
+    splits = {"train": listing.train, "validation": listing.validation, "test": listing.test}
+    report["layout"] = "labelled scenes"
+    report["splits"] = {name: len(files) for name, files in splits.items() if files}
+    counts: dict[str, collections.Counter[int]] = {name: collections.Counter() for name in splits}
+    surveys = []
+    for name, file in ((name, file) for name, files in splits.items() for file in files):
+        try:
+            surveys.append(survey(file, listing.up))
+            counts[name].update(surveys[-1].counts)
+        except InputError as error:
+            report["errors"].append(str(error))
+    if not surveys:
+        return
+    totals = sorted(sum(counts.values(), collections.Counter()).items())
+    report["classes"] = {listing.names.get(code, str(code)): count for code, count in totals}
+    report["points"] = _spread(sum(facts.counts.values()) for facts in surveys)
+    report["block_size"] = _spread(float(f"{facts.block_size:.2g}") for facts in surveys)
+    report["non_finite"] = sum(facts.non_finite for facts in surveys)
+    report["fields"] = [n for n in surveys[0].fields if all(n in facts.fields for facts in surveys)]
+    if unseen := [str(code) for code, _ in totals if code not in counts["train"]]:
+        report["warnings"].append(f"No training scene has the label {', '.join(unseen)}.")
+
+
+def _spread(values: Any) -> dict[str, float]:
+    quantiles = np.quantile(list(values), (0, 0.5, 1), method="nearest").tolist()
+    return dict(zip(("min", "median", "max"), quantiles, strict=True))
 
 
 def _describe_folder(report: dict[str, Any], root: Path, columns: str | None) -> None:
@@ -84,14 +127,10 @@ def _describe_folder(report: dict[str, Any], root: Path, columns: str | None) ->
     if not files:
         return
 
-    def spread(values: Any) -> dict[str, float]:
-        quantiles = np.quantile(list(values), (0, 0.5, 1), method="nearest").tolist()
-        return dict(zip(("min", "median", "max"), quantiles, strict=True))
-
     extents = {e: float(np.subtract(f["high"], f["low"]).max()) for e, f in files.items()}
     fields = collections.Counter(name for file in files.values() for name in file["fields"])
-    report["points"] = spread(file["points"] for file in files.values())
-    report["extent"] = spread(extents.values())
+    report["points"] = _spread(file["points"] for file in files.values())
+    report["extent"] = _spread(extents.values())
     report["non_finite"] = sum(file["non_finite"] for file in files.values())
     report["fields"] = [name for name, count in fields.items() if count == len(files)]
 

@@ -9,6 +9,9 @@ from pcjax.data import folder, modelnet, objectnn, scanobjectnn, synthetic
 from pcjax.data.batch import Source, stratified_split
 from pcjax.data.dataset import Dataset
 from pcjax.data.preprocessing import Preprocessing, turn_upright
+from pcjax.data.scenes import folder as scene_folder
+from pcjax.data.scenes import s3dis, scenenn
+from pcjax.data.scenes import synthetic as synthetic_rooms
 from pcjax.errors import InputError
 
 LOADERS: dict[str, Callable[..., Dataset]] = {
@@ -18,8 +21,12 @@ LOADERS: dict[str, Callable[..., Dataset]] = {
     "scanobjectnn": scanobjectnn.load,
     "folder": folder.load,
     "synthetic": synthetic.load,
+    "s3dis": s3dis.load,
+    "scenenn": scenenn.load,
+    "scenes": scene_folder.load,
+    "synthetic_rooms": synthetic_rooms.load,
 }
-NEED_NO_FOLDER = ("modelnet40", "modelnet10", "synthetic")
+NEED_NO_FOLDER = ("modelnet40", "modelnet10", "synthetic", "synthetic_rooms")
 
 
 def recognize(root: Path) -> str:
@@ -28,6 +35,10 @@ def recognize(root: Path) -> str:
         return "modelnet40"
     if any(root.glob("training_objectdataset*.h5")) or any(root.glob("**/main_split*")):
         return "scanobjectnn"
+    if s3dis.stored_folder(root) or s3dis.annotation_folders(root):
+        return "s3dis"
+    if scenenn.scene_paths(root):
+        return "scenenn"
     lists = [*root.glob("train.csv"), *root.glob("*/train.csv")]
     return "objectnn" if any(b"fullId" in path.read_bytes()[:99] for path in lists) else "folder"
 
@@ -48,6 +59,8 @@ def load_dataset(settings: Any, seed: int, like: Preprocessing | None = None) ->
     if settings.dir and not Path(settings.dir).is_dir():
         raise InputError(f"data.dir is {settings.dir}, which is not a folder. Check the path.")
     dataset = LOADERS[settings.name](settings, seed, like)
+    if dataset.codes:  # Scenes are split as they are listed, and the network always has z up.
+        return dataset
     if like is not None:
         up, upright = (
             dataset.preprocessing.up,

@@ -71,26 +71,18 @@ def _resampled(root: Path, name: str) -> file_dataset.Listing:
     examples = [
         file_dataset.Example(root / label / f"{shape}.txt", label, split)
         for split in ("train", "test")
-        for shape in _lines(root / f"{prefix}_{split}.txt")
+        for shape in hdf5.read_list(root / f"{prefix}_{split}.txt")
         for label in [shape.rpartition("_")[0]]
     ]
     return file_dataset.Listing(f"{prefix}_normal_resampled", "y", examples, "x,y,z,nx,ny,nz")
 
 
-def _lines(path: Path) -> list[str]:
-    if not path.is_file():
-        raise InputError(f"{path} is missing. It is part of ModelNet's layout.")
-    if not (lines := [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]):
-        raise InputError(f"{path} is empty.")
-    return [line for line in lines if line]
-
-
 def _read(root: Path, num_points: int) -> Dataset:
-    classes = tuple(_lines(root / "shape_names.txt"))
+    classes = tuple(hdf5.read_list(root / "shape_names.txt"))
 
     def split(name: str) -> Source:
         # Entries are relative to the root of someone's project, so only their names count.
-        names = [PureWindowsPath(line).name for line in _lines(root / f"{name}_files.txt")]
+        names = [PureWindowsPath(line).name for line in hdf5.read_list(root / f"{name}_files.txt")]
         return hdf5.read_clouds([root / name for name in names], num_points, len(classes))
 
     train, test = split("train"), split("test")

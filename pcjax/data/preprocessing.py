@@ -1,13 +1,17 @@
 """How sampled points become a network's input. A saved model carries these settings."""
 
 import dataclasses
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 SIZE = "size"  # a feature that is made here: the logarithm of the cloud's radius
-WIDTHS = {"normals": 3, "colors": 3}  # Any other feature has one channel.
+# Two more, for scenes: xyz from the scene's low corner, and the same as a share of its extent.
+SCENE_XYZ, RELATIVE_XYZ = "scene_xyz", "relative_xyz"
+WIDTHS = dict.fromkeys(("normals", "colors", SCENE_XYZ, RELATIVE_XYZ), 3)  # Others have one.
+GROUND_QUANTILE = 100  # One in this many of a block's points may be noise below its ground.
 
 Rows = Float[Any, "batch points channels"]
 
@@ -28,32 +32,87 @@ def turn_upright(rows: Any, up: str, wanted: str, normals: bool) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Preprocessing:
-    """Clouds have up to `num_points` points, and are centred and scaled to the unit ball."""
+class Blocks:
+    """How a scene is cut into square columns of full height. Lengths are in the files' unit."""
 
-    num_points: int
-    up: str  # "y" or "z"
+    size: float  # the side of a block
+    spacing: float  # In prediction, one point stands for each voxel of this side.
+    unit: float = 1.0  # the length that the network sees as 1
+    ground: str = "scene"  # Height counts from the lowest level of the "scene" or of the "block".
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """Objects are centred and scaled to the unit ball. Scenes are cut into `blocks`."""
+
+    num_points: int  # the most in one cloud or block
+    up: str  # the files' vertical axis, "y" or "z"
     features: tuple[str, ...] = ()  # beside xyz; "normals" comes first and "size" last
     means: tuple[float, ...] = ()  # of each feature channel in the training data; () for zeros
     scales: tuple[float, ...] = ()
+    blocks: Blocks | None = None
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The features that must come from the file."""
+        """The features that `normalize` is given."""
         return tuple(name for name in self.features if name != SIZE)
 
+    @property
+    def network_up(self) -> str:
+        """The vertical axis of the network's input. Scenes are turned to z."""
+        return "z" if self.blocks else self.up
+
     def normalize(self, rows: Rows, mask: Bool[np.ndarray, "batch points"] | None = None) -> Any:
-        """From xyz in any unit and the `fields`, to xyz and the features. NumPy or JAX."""
+        """From xyz in the files' unit and the `fields`, to xyz and the features. NumPy or JAX."""
         xp: Any = rows.__array_namespace__()
         real = xp.ones_like(rows[..., :1]) if mask is None else mask[..., None].astype(rows.dtype)
-        centre = (rows[..., :3] * real).sum(1, keepdims=True) / real.sum(1, keepdims=True)
-        points = (rows[..., :3] - centre) * real
-        radius = xp.sqrt((points**2).sum(2, keepdims=True).max(1, keepdims=True))
-        radius = xp.maximum(radius, xp.finfo(rows.dtype).tiny)
-        features = rows[..., 3:]
-        if SIZE in self.features:
-            features = xp.concat([features, xp.log(radius) * real], axis=-1)
+        points, features = rows[..., :3], rows[..., 3:]
+        if self.blocks:
+            points = _in_block(xp, points, real > 0, self.blocks) * real
+        else:
+            centre = (points * real).sum(1, keepdims=True) / real.sum(1, keepdims=True)
+            points = (points - centre) * real
+            radius = xp.sqrt((points**2).sum(2, keepdims=True).max(1, keepdims=True))
+            radius = xp.maximum(radius, xp.finfo(rows.dtype).tiny)
+            points = points / radius
+            if SIZE in self.features:
+                features = xp.concat([features, xp.log(radius) * real], axis=-1)
         if self.means:
             means, scales = (xp.asarray([[v]], dtype=rows.dtype) for v in (self.means, self.scales))
             features = (features - means) / scales
-        return xp.concat([points / radius, features], axis=-1)
+        return xp.concat([points, features], axis=-1)
+
+    def standardized(self, features: Callable[[], Iterable[np.ndarray]]) -> "Preprocessing":
+        """With zero mean and unit variance on these tables of [points, feature channels]."""
+        if not self.features:
+            return self
+
+        def mean_of(function: Any) -> np.ndarray:
+            total, count = np.zeros(width(self.features)), 0
+            for table in features():
+                total, count = total + function(table.astype(np.float64)).sum(0), count + len(table)
+            return total / count
+
+        means = mean_of(lambda values: values)
+        scales = np.sqrt(mean_of(lambda values: (values - means) ** 2))
+        scales[scales <= 1e-6 * np.abs(means)] = 1  # a constant channel
+        if "normals" in self.features:
+            means[:3], scales[:3] = 0, 1  # They are rotated later, so they must stay vectors.
+        return dataclasses.replace(self, means=tuple(means.tolist()), scales=tuple(scales.tolist()))
+
+
+def _in_block(xp: Any, points: Any, real: Any, blocks: Blocks) -> Any:
+    """As in PointNet, x and y count from their least value plus half a block."""
+    x, y, z = (xp.where(real[..., 0], points[..., axis], xp.inf) for axis in range(3))
+    origin = [values.min(1, keepdims=True) + blocks.size / 2 for values in (x, y)]
+    if blocks.ground == "block":
+        ground = xp.take_along_axis(xp.sort(z, axis=1), real.sum(1) // GROUND_QUANTILE, axis=1)
+    else:
+        ground = xp.zeros_like(origin[0])
+    return (points - xp.stack([*origin, ground], axis=-1)) / blocks.unit
+
+
+def feature_names(listed: str) -> tuple[str, ...]:
+    """A config's `data.features`, in the order of `Preprocessing.features`."""
+    names = dict.fromkeys(filter(None, map(str.strip, listed.split(","))))
+    return tuple(sorted(names, key=lambda name: (name != "normals", name == SIZE)))

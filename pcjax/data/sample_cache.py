@@ -1,6 +1,5 @@
-"""Sampled rows of many files, kept on disk under a key of the files and the settings."""
+"""Sampled rows of many files, kept on disk."""
 
-import hashlib
 import json
 import logging
 import tempfile
@@ -8,19 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
 import tqdm.auto
 
-from pcjax.cache import cache_folder
 from pcjax.data import sampling
+from pcjax.data.prepared import prepared_folder
 from pcjax.data.preprocessing import WIDTHS, width
 from pcjax.errors import InputError
 from pcjax.files import write_json
 from pcjax.io.columns import UNNAMED
 from pcjax.io.formats import naming, read
 
-VERSION = 1  # Raise it when reading or sampling changes.
 OPTIONAL_FIELDS = ("normals", "colors", "intensity")
 MAX_REPORTED = 10
 
@@ -39,15 +36,11 @@ def sample_files(
     paths: Sequence[Path], num_points: int, fields: tuple[str, ...] | None, columns: str
 ) -> Samples:
     """With `fields` None, takes those of `OPTIONAL_FIELDS` that every file has."""
-    files = [(str(path.resolve()), *_stamp(path)) for path in paths]
-    key = hashlib.sha256(json.dumps([VERSION, files, num_points, fields, columns]).encode())
-    folder = cache_folder("prepared") / key.hexdigest()[:32]
-    with filelock.FileLock(f"{folder}.lock"):
-        if not folder.is_dir():
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                (partial := Path(scratch) / "partial").mkdir()
-                _prepare(partial, paths, num_points, fields, columns)
-                partial.rename(folder)
+    folder = prepared_folder(
+        paths,
+        ["samples", num_points, fields, columns],
+        lambda folder: _prepare(folder, paths, num_points, fields, columns),
+    )
     record = json.loads((folder / "record.json").read_text("utf-8"))
     if record["non_finite"]:
         log.info("Left out %d points with NaN or infinite coordinates", record["non_finite"])
@@ -55,13 +48,6 @@ def sample_files(
         log.info("Columns with no name are not used. Name them with --config.data.columns.")
     rows = np.load(folder / "rows.npy", mmap_mode="r")
     return Samples(rows, np.array(record["counts"]), tuple(record["fields"]))
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    if not path.is_file():
-        raise InputError(f"{path}: there is no such file.")
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _prepare(

@@ -9,7 +9,8 @@ from pcjax.io.cloud import Cloud
 from pcjax.io.columns import NAME_THEM, UNNAMED
 
 
-def _field(cloud: Cloud, name: str) -> np.ndarray:
+def feature(cloud: Cloud, name: str) -> Float[np.ndarray, "points width"]:
+    """A field that a network needs."""
     if name not in cloud.fields:
         unnamed = any(field.startswith(UNNAMED) for field in cloud.fields)
         raise InputError(
@@ -40,13 +41,13 @@ def _on_surface(cloud: Cloud, fields: tuple[str, ...], count: int) -> np.ndarray
         if name == "normals" and name not in cloud.fields:
             parts.append(normals[chosen] / areas[chosen, None])
         else:
-            parts.append((_field(cloud, name)[faces] * weights).sum(1))
+            parts.append((feature(cloud, name)[faces] * weights).sum(1))
     return np.concatenate(parts, 1)
 
 
 def _among_points(cloud: Cloud, fields: tuple[str, ...], count: int) -> np.ndarray:
     """A uniform random choice among the finite points, wherever they are in the file."""
-    tables = [cloud.points, *(_field(cloud, name) for name in fields)]
+    tables = [cloud.points, *(feature(cloud, name) for name in fields)]
     finite = np.flatnonzero(np.isfinite(cloud.points).all(1))
     if len(finite) > count:
         finite = np.random.default_rng(0).choice(finite, count, replace=False)

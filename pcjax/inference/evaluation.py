@@ -1,12 +1,57 @@
 """Scoring a model on labelled clouds."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pcjax import metrics, parallel
 from pcjax.data.batch import Source
+from pcjax.data.scenes.block_source import BlockSource
+from pcjax.data.scenes.survey import SceneFile, read_labelled
+from pcjax.errors import InputError
+from pcjax.inference import scenes
 from pcjax.inference.model import Model
+from pcjax.io.formats import naming
+
+SUMMARY = ("overall_accuracy", "mean_class_accuracy", "mean_iou")
+UNSEEN = "(not in training)"  # the class of all label codes that the model cannot give
+SCENES = "all points of whole scenes"
+BLOCKS = "sampled points of overlapping blocks (the papers' block-level protocol)"
+
+
+def summary(scores: dict[str, Any]) -> dict[str, float]:
+    """The scores that are single numbers."""
+    return {name: scores[name] for name in SUMMARY if name in scores}
+
+
+def point_scores(classes: Sequence[str], pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """From pairs of true and predicted class numbers. Points with -1 in either are not counted."""
+    confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
+    for truth, predicted in pairs:
+        counted = (truth >= 0) & (predicted >= 0)
+        confusion += metrics.confusion_matrix(truth[counted], predicted[counted], len(confusion))
+    if not confusion.any():
+        raise InputError("There is no point to score: every label is ignored.")
+    if confusion[-1].any():
+        return metrics.segmentation_scores(confusion, [*classes, UNSEEN])
+    return metrics.segmentation_scores(confusion[:-1, :-1], classes)
+
+
+def _block_scores(model: Model, source: Any) -> dict[str, Any]:
+    outputs = model.forward.over(source)
+    return point_scores(model.classes, ((b.labels, out.logits.argmax(-1)) for b, out in outputs))
+
+
+def _scene_scores(model: Model, files: Sequence[SceneFile], options: Any) -> dict[str, Any]:
+    def labelled(file: SceneFile) -> tuple[Any, Any]:
+        assert model.codes is not None
+        cloud = read_labelled(file)
+        with naming(file.paths[0]):
+            predicted, _ = scenes.label_scene(model.forward, cloud, options)
+        return model.codes.encode(cloud.labels), predicted
+
+    return point_scores(model.classes, map(labelled, files))
 
 
 def _scores(model: Model, source: Source, logits: Any) -> dict[str, Any]:
@@ -15,34 +60,74 @@ def _scores(model: Model, source: Source, logits: Any) -> dict[str, Any]:
     return metrics.classification_scores(confusion, model.classes)
 
 
-def score(model: Model, source: Source) -> dict[str, Any]:
-    """Accuracies and the confusion matrix, with every example counted once."""
+def score(model: Model, source: Any) -> dict[str, Any]:
+    """Accuracies and the confusion matrix, with every example or point counted once."""
+    if isinstance(source, BlockSource):
+        return _scene_scores(model, source.scenes, scenes.Options(model.preprocessing.up))
+    if model.codes:
+        return _block_scores(model, source)
     return _scores(model, source, model.forward(source).logits)
 
 
-def evaluate(model: Model, source: Source, description: str, votes: int = 1) -> dict[str, Any]:
+def evaluate(
+    model: Model,
+    source: Any,
+    description: str,
+    votes: int = 1,
+    blocks: bool = False,
+    options: scenes.Options | None = None,
+) -> dict[str, Any]:
     """The contents of `results.json`.
 
-    With several votes, the scores are of logits summed over that many even turns about the up
-    axis, and `without_voting` has the plain ones.
+    With several votes, an object's scores are of logits summed over that many even turns about the
+    up axis, and `without_voting` has the plain ones. Scenes are labelled as `options` says, and
+    `blocks` adds `block_level` scores. Blocks that come without scenes get only those.
     """
+    protocol: dict[str, Any]
+    if not model.codes:
+        results, protocol = _object_results(model, source, votes), {"votes": votes}
+    elif isinstance(source, BlockSource):
+        options = options or scenes.Options(model.preprocessing.up)
+        results = _scene_scores(model, source.scenes, options)
+        protocol = {"points": SCENES, "overlap": options.overlap, "smoothing": options.smoothing}
+        if blocks:
+            results["block_level"] = _block_scores(model, source)
+    else:
+        results, protocol = _block_scores(model, source), {"points": BLOCKS}
+    results["protocol"] = {
+        "data": description,
+        "num_points": model.preprocessing.num_points,
+        **protocol,
+        "absent_classes": "left out of the means",
+        "devices": parallel.describe_devices(),
+    }
+    return results
+
+
+def pool_results(folds: Sequence[dict[str, Any]], description: str) -> dict[str, Any]:
+    """The scores of the folds' summed confusion matrices."""
+
+    def pooled(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        confusion = np.sum([part["confusion"] for part in parts], 0)
+        return metrics.segmentation_scores(confusion, list(parts[0]["per_class"]))
+
+    results = {**pooled(folds), "folds": list(map(summary, folds))}
+    if "block_level" in folds[0]:
+        results["block_level"] = pooled([fold["block_level"] for fold in folds])
+    protocol = {key: value for key, value in folds[0]["protocol"].items() if key != "step"}
+    return {**results, "protocol": {**protocol, "data": description}}
+
+
+def _object_results(model: Model, source: Source, votes: int) -> dict[str, Any]:
     output: Any = model.forward(source)
     results = _scores(model, source, output.logits)
     if votes > 1:
         turned = (model.forward(source, 2 * np.pi * vote / votes) for vote in range(1, votes))
-        plain = {name: results[name] for name in ("overall_accuracy", "mean_class_accuracy")}
         summed = sum((vote.logits for vote in turned), output.logits)
-        results = {**_scores(model, source, summed), "without_voting": plain}
+        results = {**_scores(model, source, summed), "without_voting": summary(results)}
     results["retrieval_map"] = metrics.retrieval_map(output.embedding, source.example_labels)
     to_centers = metrics.distances(output.embedding, model.weights["centers"]).min(1)
     results["center_distance"] = {
         f"p{q}": float(np.percentile(to_centers, q)) for q in (50, 95, 99)
-    }
-    results["protocol"] = {
-        "data": description,
-        "num_points": model.preprocessing.num_points,
-        "votes": votes,
-        "absent_classes": "left out of the mean",
-        "devices": parallel.describe_devices(),
     }
     return results

@@ -21,26 +21,33 @@ PLATFORMS = ("cpu", "cuda")
 def export(model: Model, path: str | Path) -> None:
     """Writes a function from [batch, points, channels] to logits, and its details as PATH.json.
 
-    The channels are xyz, in the unit and with the up axis of training, then the model's fields.
-    The function normalises them itself. The file is kept only if it agrees with the model.
+    The channels are xyz, in the unit of training, then the model's fields. A segmenter takes blocks
+    with z up, measured from the scene's low corner. The function normalises its input itself. The
+    file is kept only if it agrees with the model.
     """
     path, settings, network = Path(path), model.preprocessing, model.network
-    # A head that reads the points in order fixes their number; any pair of them may be neighbours.
-    fixed = settings.num_points if model.architecture["name"] == "pointwise" else None
+    name, most = model.architecture["name"], settings.num_points
+    fixed = name == "pointwise"  # A head that reads the points in order fixes their number.
+    searches = not name.startswith("pointnet")
 
     def logits(rows: jax.Array) -> jax.Array:
-        rows = settings.normalize(rows)
+        count, rows, mask = rows.shape[1], settings.normalize(rows), None
+        if searches and not fixed:
+            rows = jnp.pad(rows, ((0, 0), (0, most - count), (0, 0)))
+            mask = jnp.arange(most)[None] < count
         unused = jnp.zeros(rows.shape[0], jnp.int32)
-        batch = Batch(rows[..., :3], rows[..., 3:], None, unused, unused)
-        output: Any = network.apply(model.variables, batch, capacity=fixed and fixed**2)
-        return output.logits
+        batch = Batch(rows[..., :3], rows[..., 3:], mask, unused, unused)
+        # Any two points may be neighbours, so this capacity cannot overflow.
+        output: Any = network.apply(model.variables, batch, capacity=most**2)
+        return output.logits[:, :count] if model.codes else output.logits
 
     def cloud_by_cloud(rows: jax.Array) -> jax.Array:
         return lax.map(lambda cloud: logits(cloud[None])[0], rows)
 
-    channels = 3 + width(settings.fields)
-    shape = jax.export.symbolic_shape(f"batch, {fixed or 'points'}, {channels}")
-    function = jax.jit(cloud_by_cloud if fixed else logits)
+    channels, points = 3 + width(settings.fields), most if fixed else "points"
+    limits = [f"points <= {most}"] if searches and not fixed else []
+    shape = jax.export.symbolic_shape(f"batch, {points}, {channels}", constraints=limits)
+    function = jax.jit(cloud_by_cloud if searches else logits)
     with jax.default_matmul_precision("highest"):
         exported = jax.export.export(function, platforms=PLATFORMS)(
             jax.ShapeDtypeStruct(shape, "f4")
@@ -48,11 +55,13 @@ def export(model: Model, path: str | Path) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(exported.serialize())
         reloaded = jax.export.deserialize(bytearray(scratch.read_bytes()))
-        _check(model, reloaded, (3, fixed or settings.num_points // 2 + 1, channels))
+        _check(model, reloaded, (3, most if fixed else most // 2 + 1, channels))
     details = {
         "classes": model.classes,
+        **({"codes": model.codes.known} if model.codes else {}),
         "input": {
-            "shape": ["batch", fixed or "points", channels],
+            "shape": ["batch", points, channels],
+            "most_points": most if searches else None,
             "channels": ["xyz", *settings.fields],
         },
         "preprocessing": dataclasses.asdict(settings),
@@ -62,6 +71,7 @@ def export(model: Model, path: str | Path) -> None:
 
 def _check(model: Model, exported: Any, shape: tuple[int, int, int]) -> None:
     rows = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+    rows[..., :3] *= model.preprocessing.blocks.size / 2 if model.preprocessing.blocks else 1
     # Normalised by JAX on both sides: a last-bit difference could move a pair to another cell.
     prepared = np.asarray(jax.jit(model.preprocessing.normalize)(rows))
     with jax.default_matmul_precision("highest"):

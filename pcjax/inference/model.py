@@ -1,5 +1,6 @@
 """A trained model: weights, with all that prediction needs."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -15,7 +16,9 @@ from pcjax import metrics
 from pcjax.data import sampling
 from pcjax.data.batch import Source
 from pcjax.data.preprocessing import Preprocessing, turn_upright
+from pcjax.data.scenes.codes import LabelCodes
 from pcjax.errors import InputError
+from pcjax.inference import scenes
 from pcjax.inference.forward import Forward
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import table_to_cloud
@@ -40,7 +43,7 @@ class Prediction(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A classifier of point clouds.
+    """A classifier of objects, or a segmenter of scenes.
 
     Its methods take a path, a `Cloud` or an array with a row per point, or a list of them. `up` is
     the input's vertical axis, by default the model's own. `columns` is as in `pcjax.read`.
@@ -50,6 +53,7 @@ class Model:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     weights: dict[str, Any] = dataclasses.field(repr=False)  # params, batch_stats and centers
+    codes: LabelCodes | None = None  # a segmenter's label codes
 
     @property
     def network(self) -> nn.Module:
@@ -96,24 +100,51 @@ class Model:
         places, distances = metrics.nearest(queries, self.embed(gallery, **reading), count)
         return (places, distances) if _is_many(x) else (places[0], distances[0])
 
+    def segment(
+        self,
+        x: Input | Sequence[Input],
+        up: str | None = None,
+        columns: str | None = None,
+        *,
+        return_confidence: bool = False,
+        **options: Any,
+    ) -> Any:
+        """A label code for each point, in input order, or a list of such arrays.
+
+        With `return_confidence`, each result is the labels and their probabilities. `options` are
+        the fields of `scenes.Options`: `scale`, `overlap`, `smoothing` and `progress`.
+        """
+        if self.codes is None:
+            raise InputError("This model classifies whole objects. Use classify, not segment.")
+        settings, results = scenes.Options(self._up(up), **options), []
+        for one in x if _is_many(x) else [x]:  # type: ignore[union-attr]
+            with _reading(one, columns) as cloud:
+                classes, confidence = scenes.label_scene(self.forward, cloud, settings)
+            labels = self.codes.decode(classes)
+            results.append((labels, confidence) if return_confidence else labels)
+        return results if _is_many(x) else results[0]
+
     def predict_each(
         self, inputs: Iterable[Input], up: str | None = None, columns: str | None = None
     ) -> Iterator[Prediction | InputError]:
         """Streams an answer per input, in order. A bad one gives its error; the rest go on."""
-        if up not in (None, "y", "z"):
-            raise InputError(f'up must be "y" or "z", not {up!r}.')
-        prepared = (self._prepare(x, up or self.preprocessing.up, columns) for x in inputs)
+        if self.codes is not None:
+            raise InputError("This model labels each point of a scene, and no cloud as a whole.")
+        up = self._up(up)
+        prepared = (self._prepare(x, up, columns) for x in inputs)
         while chunk := list(itertools.islice(prepared, CLOUDS_IN_MEMORY)):
             answers = self._answers([item for item in chunk if not isinstance(item, InputError)])
             yield from (item if isinstance(item, InputError) else next(answers) for item in chunk)
 
+    def _up(self, up: str | None) -> str:
+        if up not in (None, "y", "z"):
+            raise InputError(f'up must be "y" or "z", not {up!r}.')
+        return up or self.preprocessing.up
+
     def _prepare(self, x: Any, up: str, columns: str | None) -> Any:
-        settings, is_path = self.preprocessing, isinstance(x, str | os.PathLike)
+        settings = self.preprocessing
         try:
-            cloud = read(x, columns) if is_path else x
-            with naming(x if is_path else "The cloud"):
-                if not isinstance(cloud, Cloud):
-                    cloud = table_to_cloud(np.asarray(x), columns.split(",") if columns else None)
+            with _reading(x, columns) as cloud:
                 rows, count = sampling.sample(cloud, settings.num_points, settings.fields)
         except InputError as error:
             return error
@@ -132,6 +163,17 @@ class Model:
             best = next(iter(ranked.items()))
             distance, embedding = float(distances[index]), output.embedding[index]
             yield Prediction(*best, ranked, distance, embedding, int(non_finite[index]))
+
+
+@contextlib.contextmanager
+def _reading(x: Any, columns: str | None) -> Iterator[Cloud]:
+    """The input as a cloud. Errors about it name its file."""
+    is_path = isinstance(x, str | os.PathLike)
+    cloud = read(x, columns) if is_path else x
+    with naming(x if is_path else "The cloud"):
+        if not isinstance(cloud, Cloud):
+            cloud = table_to_cloud(np.asarray(x), columns.split(",") if columns else None)
+        yield cloud
 
 
 def _is_many(x: Any) -> bool:

@@ -3,21 +3,25 @@
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from pcjax.config import base_config
+from pcjax.config import SCENE_DATASET_KEYS, base_config
 from pcjax.data import file_dataset, folder
 from pcjax.data.batch import Source
 from pcjax.data.loading import load_dataset, recognize, turned
+from pcjax.data.scenes import folder as scene_folder
+from pcjax.data.scenes import s3dis
+from pcjax.data.scenes.block_source import cut_scenes
 from pcjax.errors import InputError
 from pcjax.inference.model import Model
 
 
 def find_test_data(
     model: Model, run: Path, root: Path | None, up: str | None, columns: str | None
-) -> tuple[Source, str]:
+) -> tuple[Any, str]:
     """The clouds, prepared as the model needs them, and their description.
 
     With no `root`, or the folder that the run trained on, they are the run's own test split.
@@ -39,9 +43,37 @@ def find_test_data(
         raise InputError(f"{run} has no config.json that names its test data. Pass --data=FOLDER.")
     if not root.is_dir():
         raise InputError(f"--data is {root}, which is not a folder.")
-    if (name := recognize(root)) == "folder":
+    name = recognize(root)
+    if name != "folder" and (name in SCENE_DATASET_KEYS) != bool(model.codes):
+        raise InputError(f"{root} holds {name}, which is for another task than this model's.")
+    if model.codes:
+        area = record["config"]["data"].get("test_area") if record else None
+        return _scenes(model, root, name, area or 6, up or model.preprocessing.up, columns or "")
+    if name == "folder":
         return _class_folders(model, root, up or model.preprocessing.up, columns or "")
     return _benchmark(model, root, name)
+
+
+def _scenes(model: Any, root: Path, name: str, area: int, up: str, columns: str) -> tuple[Any, str]:
+    if name == "scenenn" or s3dis.stored_folder(root):
+        settings = base_config(name).data
+        settings.update(dir=str(root), num_points=model.preprocessing.num_points)
+        settings.update(
+            ignore=model.codes.ignored, **{"test_area": area} if name == "s3dis" else {}
+        )
+        dataset = load_dataset(settings, 0)
+        if (dataset.preprocessing, dataset.codes) != (model.preprocessing, model.codes):
+            raise InputError(
+                f"{root} holds blocks with other channels or classes than the model's."
+            )
+        return dataset.test, dataset.description
+    if name == "s3dis":
+        listing = s3dis.list_rooms(root, area)
+    else:
+        listing = scene_folder.list_scenes(root, up, columns)
+    files = listing.test or [*listing.train, *listing.validation]
+    source = cut_scenes(files, dataclasses.replace(model.preprocessing, up=up), model.codes, False)
+    return source, f"{listing.description}, {'test' if listing.test else 'all'} scenes"
 
 
 def _check_classes(model: Model, root: Path, classes: tuple[str, ...]) -> None:

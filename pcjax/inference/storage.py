@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from flax import traverse_util
 
-from pcjax.data.preprocessing import Preprocessing
+from pcjax.data.preprocessing import Blocks, Preprocessing
+from pcjax.data.scenes.codes import LabelCodes
 from pcjax.errors import InputError
 from pcjax.files import replacing, with_tuples, write_json
 from pcjax.inference.model import Model
@@ -23,9 +24,10 @@ def save(model: Model, folder: Path) -> None:
         np.savez(scratch, **traverse_util.flatten_dict(model.weights, sep="/"))
     card = {
         "format_version": FORMAT_VERSION,
-        "task": "classification",
+        "task": "segmentation" if model.codes else "classification",
         "architecture": model.architecture,
         "classes": model.classes,
+        "codes": model.codes and model.codes._asdict(),
         "preprocessing": dataclasses.asdict(model.preprocessing),
     }
     write_json(folder / "model.json", card)
@@ -50,8 +52,11 @@ def load(path: str | Path) -> Model:
             raise ValueError(f"format {card['format_version']} needs a newer pcjax")
         with (folder / "weights.npz").open("rb") as file:
             weights = traverse_util.unflatten_dict(dict(np.load(file)), sep="/")
-        preprocessing = Preprocessing(**with_tuples(card["preprocessing"]))
-        return Model(card["architecture"], tuple(card["classes"]), preprocessing, weights)
+        settings = with_tuples(card["preprocessing"])
+        settings["blocks"] = settings["blocks"] and Blocks(**settings["blocks"])
+        codes = card["codes"] and LabelCodes(**with_tuples(card["codes"]))
+        classes = tuple(card["classes"])
+        return Model(card["architecture"], classes, Preprocessing(**settings), weights, codes)
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"The model in {folder} cannot be read ({type(error).__name__}: {error}). "

@@ -35,7 +35,7 @@ class Cloud:
     fields: MutableMapping[str, Any] = dataclasses.field(default_factory=Fields)
     labels: Int[np.ndarray, " points"] | None = None
     faces: Int[np.ndarray, "faces 3"] | None = None
-    las_header: Any = dataclasses.field(default=None, repr=False)  # keeps a scan's CRS and scales
+    las: Any = dataclasses.field(default=None, repr=False)  # a LAS file's own header and records
 
     def __post_init__(self) -> None:
         self.points = np.asarray(self.points, np.float64)
@@ -48,12 +48,23 @@ class Cloud:
             elif not 0 <= self.faces.min() <= self.faces.max() < len(self.points):
                 raise InputError(f"a face refers to a vertex outside 0 to {len(self.points) - 1}.")
 
+    @property
+    def has_labels(self) -> bool:
+        """LAS always has a classification; where it is 0 throughout, nothing was classified."""
+        return self.labels is not None and (self.las is None or bool(np.any(self.labels)))
+
     def field(self, name: str) -> Float[np.ndarray, "points width"]:
         """A field as a table with a row per point."""
         values = np.asarray(self.fields[name])
         if values.ndim == 0 or len(values) != len(self.points):
             raise InputError(f"the field {name} needs {len(self.points)} rows, one per point.")
         return values.reshape(len(values), -1)
+
+    def select(self, rows: np.ndarray) -> "Cloud":
+        """Some of the points, with their fields and labels, and without faces."""
+        fields = {name: np.asarray(values)[rows] for name, values in self.fields.items()}
+        labels = None if self.labels is None else np.asarray(self.labels)[rows]
+        return Cloud(self.points[rows], fields, labels, las=self.las)
 
 
 def triangulate(polygons: Any) -> Int[np.ndarray, "faces 3"]:

@@ -131,7 +131,10 @@ def table_to_cloud(table: np.ndarray, names: Sequence[str] | None = None) -> Clo
 
 
 def to_columns(cloud: Cloud) -> dict[str, np.ndarray]:
-    """A cloud as named numeric columns. Colour has 8 bits where that loses nothing, else 16."""
+    """A cloud as named numeric columns. Colour has 8 bits where that loses nothing, else 16.
+
+    Intensity that was read from counts is written as those counts.
+    """
     columns = dict(zip("xyz", cloud.points.T, strict=True))
     for name in cloud.fields:
         table, names = cloud.field(name), [plain_name(name)]
@@ -147,6 +150,9 @@ def to_columns(cloud: Cloud) -> dict[str, np.ndarray]:
             table = np.nan_to_num(_unit_range(table, (255, 65535))).clip(0, 1)
             table = np.rint(table * 65535).astype(np.uint16)
             table = table if (table % 257).any() else (table // 257).astype(np.uint8)
+        elif name == "intensity" and table.dtype.kind == "f":
+            counts = np.rint(np.nan_to_num(table).clip(0, 1) * 65535).astype(np.uint16)
+            table = counts if np.array_equal(_unit_range(counts, (65535,)), table) else table
         elif table.dtype.kind == "b":
             table = table.astype(np.uint8)
         if clash := [column for column in names if column in columns or not column]:

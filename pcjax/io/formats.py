@@ -39,7 +39,8 @@ SIGNATURES = {
     rb"\x93NUMPY": (".npy",),
     rb"PK\x03\x04": (".npz", ".zip", ".xlsx"),
 }
-NOT_DATA = re.compile(r"\..*|__MACOSX|(readme|licen[cs]e|changelog)(\W.*)?", re.IGNORECASE)
+CLASS_NAMES = "classes.txt"
+NOT_DATA = re.compile(rf"\..*|{CLASS_NAMES}|(readme|licen[cs]e|changelog)(\W.*)?", re.IGNORECASE)
 
 
 @contextlib.contextmanager

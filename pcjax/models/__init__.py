@@ -6,13 +6,32 @@ from typing import Any
 import flax.linen as nn
 
 from pcjax.files import with_tuples
+from pcjax.models.hybrid import Hybrid, HybridSegmenter
 from pcjax.models.layers import Output, Training
-from pcjax.models.pointnet import PointNet
-from pcjax.models.pointwise import PointwiseCNN, PointwiseConv
+from pcjax.models.pointnet import PointNet, PointNetSegmenter
+from pcjax.models.pointwise import PointwiseCNN, PointwiseConv, PointwiseSegmenter
 
-__all__ = ["Output", "PointNet", "PointwiseCNN", "PointwiseConv", "Training", "build_network"]
+__all__ = [
+    "Hybrid",
+    "HybridSegmenter",
+    "Output",
+    "PointNet",
+    "PointNetSegmenter",
+    "PointwiseCNN",
+    "PointwiseConv",
+    "PointwiseSegmenter",
+    "Training",
+    "build_network",
+]
 
-NETWORKS = {"pointnet": PointNet, "pointwise": PointwiseCNN}
+NETWORKS = {
+    "pointnet": PointNet,
+    "pointwise": PointwiseCNN,
+    "hybrid": Hybrid,
+    "pointnet_segment": PointNetSegmenter,
+    "pointwise_segment": PointwiseSegmenter,
+    "hybrid_segment": HybridSegmenter,
+}
 
 
 def build_network(architecture: Mapping[str, Any], classes: int) -> nn.Module:

@@ -27,10 +27,10 @@ class Training(NamedTuple):
 
 
 class Output(NamedTuple):
-    """What every network returns."""
+    """What every network returns: a row per cloud, or in segmentation a row per point."""
 
-    logits: Float[Array, "batch classes"]
-    embedding: Float[Array, "batch width"]  # the classifier's input, before its dropout
+    logits: Float[Array, "batch *points classes"]
+    embedding: Float[Array, "batch *points width"]  # the classifier's input, before its dropout
     input_transform: Float[Array, "batch 3 3"] | None = None
     feature_transform: Float[Array, "batch size size"] | None = None
     pairs: Int[Array, ""] | None = None  # the capacity that the neighbour search needed
@@ -106,31 +106,46 @@ class Unit(nn.Module):
 
 
 class PointUnit(Unit):
-    """A unit shared by all points. `transform` [batch, inputs, inputs] is applied first."""
+    """A unit shared by all points.
+
+    `transform` [batch, inputs, inputs] is applied first. `context` [batch, channels] acts as if it
+    were appended to the features of each of its cloud's points.
+    """
 
     @nn.compact
     def __call__(
-        self, x: Deferred, mask: Any, training: Training | None, transform: Array | None = None
+        self,
+        x: Deferred,
+        mask: Any,
+        training: Training | None,
+        transform: Array | None = None,
+        context: Array | None = None,
     ) -> Deferred:
-        def operation(kernel: Array, gamma: Array, beta: Array, **statistics: Any) -> Any:
+        def operation(kernel: Array, gamma: Array, beta: Array, **keywords: Any) -> Any:
+            if context is not None:
+                kernel, keywords["offsets"] = kernel[: x.width], context @ kernel[x.width :]
             if transform is not None:
                 kernel = jnp.einsum("bij,jk->bik", transform, kernel)
-            return shared_layer(x, kernel.astype(self.dtype), gamma, beta, mask, **statistics)
+            return shared_layer(x, kernel.astype(self.dtype), gamma, beta, mask, **keywords)
 
-        return self.normalized(operation, x.linear.shape[-1], training)
+        inputs = x.width + (0 if context is None else context.shape[-1])
+        return self.normalized(operation, inputs, training)
 
 
 class PooledUnit(Unit):
-    """A unit shared by all points, then the maximum over the real ones."""
+    """A unit shared by all points. Returns the maximum over the real ones, and its own output."""
 
     @nn.compact
     def __call__(
         self, x: Deferred, mask: Any, training: Training | None
-    ) -> Float[Array, "batch width"]:
+    ) -> tuple[Float[Array, "batch width"], Deferred]:
         def operation(kernel: Array, gamma: Array, beta: Array, **statistics: Any) -> Any:
-            return fused_pool(x, kernel.astype(self.dtype), gamma, beta, mask, **statistics)
+            kernel = kernel.astype(self.dtype)
+            pooled, moments = fused_pool(x, kernel, gamma, beta, mask, **statistics)
+            widened = norm.Widened(x.affine, kernel, norm.fold_norm(moments, gamma, beta))
+            return (pooled, Deferred(x.linear, widened)), moments
 
-        return self.normalized(operation, x.linear.shape[-1], training)
+        return self.normalized(operation, x.width, training)
 
 
 class DenseUnit(Unit):

@@ -1,4 +1,4 @@
-"""PointNet's classification network (Qi et al., 2017), with the variants of Li et al."""
+"""PointNet's networks (Qi et al., 2017), with the variants of Li et al."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 
 from pcjax.data.batch import Batch
 from pcjax.models.layers import DenseUnit, Output, PointUnit, PooledUnit, Training, dropout, glorot
-from pcjax.ops.norm import Deferred, keep_real
+from pcjax.ops.norm import Deferred, activate, keep_real
 
 TNET_WIDTHS, TNET_HEAD_WIDTHS = (64, 128, 1024), (512, 256)
+SEGMENT_HEAD_NORM_DECAY = 0.9  # The original leaves these units out of its schedule.
 
 
 def _coordinate_init(key: Array, shape: tuple[int, int], dtype: Any = float) -> Array:
@@ -34,7 +35,7 @@ class TNet(nn.Module):
         for index, width in enumerate(TNET_WIDTHS[:-1]):
             init = _coordinate_init if x.affine is None else glorot
             x = PointUnit(width, self.dtype, init, name=f"point_{index}")(x, mask, training)
-        pooled = PooledUnit(TNET_WIDTHS[-1], self.dtype, name="pool")(x, mask, training)
+        pooled, _ = PooledUnit(TNET_WIDTHS[-1], self.dtype, name="pool")(x, mask, training)
         for index, width in enumerate(TNET_HEAD_WIDTHS):
             pooled = DenseUnit(width, name=f"head_{index}")(pooled, training)
         offset = nn.Dense(size * size, kernel_init=nn.initializers.zeros, name="matrix")(pooled)
@@ -50,6 +51,7 @@ class PointNet(nn.Module):
     global_widths: Sequence[int] = (64, 128, 1024)
     head_widths: Sequence[int] = (512, 256)
     dropout: float = 0.3
+    inner_dropout: float = 0.0
     dtype: Any = "float32"
 
     @nn.compact
@@ -74,13 +76,46 @@ class PointNet(nn.Module):
         for index, width in enumerate(self.global_widths[:-1]):
             unit = PointUnit(width, self.dtype, name=f"global_{index}")
             x = unit(x, mask, training, None if index else feature_transform)
-        embedding = PooledUnit(self.global_widths[-1], self.dtype, name="pool")(x, mask, training)
+        pool = PooledUnit(self.global_widths[-1], self.dtype, name="pool")
+        embedding, _ = pool(x, mask, training)
 
         for index, width in enumerate(self.head_widths):
-            # The original drops out after every unit of the head; without T-Nets, after the last.
-            if index and self.transforms:
-                embedding = dropout(embedding, self.dropout, training, index)
+            if index:
+                embedding = dropout(embedding, self.inner_dropout, training, index)
             embedding = DenseUnit(width, name=f"head_{index}")(embedding, training)
         classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
         logits = classifier(dropout(embedding, self.dropout, training, 0))
         return Output(logits, embedding, input_transform, feature_transform)
+
+
+class PointNetSegmenter(nn.Module):
+    """Each point's widest features, joined with the block's pooled ones, feed a per-point head."""
+
+    classes: int
+    local_widths: Sequence[int] = (64, 64, 64, 128, 1024)
+    context_widths: Sequence[int] = (256, 128)
+    head_widths: Sequence[int] = (512, 256)
+    dropout: float = 0.3
+    dtype: Any = "float32"
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+    ) -> Output:
+        """`capacity` belongs to networks that search for neighbours; this one does not."""
+        mask: Any = batch.mask
+        x = Deferred(keep_real(jnp.concatenate([batch.points, batch.features], -1), mask))
+        for index, width in enumerate(self.local_widths[:-1]):
+            init = glorot if index else _coordinate_init
+            x = PointUnit(width, self.dtype, init, name=f"local_{index}")(x, mask, training)
+        context, x = PooledUnit(self.local_widths[-1], self.dtype, name="pool")(x, mask, training)
+        for index, width in enumerate(self.context_widths):
+            context = DenseUnit(width, name=f"context_{index}")(context, training)
+
+        fixed = training and training._replace(norm_decay=SEGMENT_HEAD_NORM_DECAY)
+        for index, width in enumerate(self.head_widths):
+            unit = PointUnit(width, self.dtype, name=f"head_{index}")
+            x = unit(x, mask, fixed, context=None if index else context)
+        embedding = activate(*x)
+        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
+        return Output(classifier(dropout(embedding, self.dropout, training, 0)), embedding)

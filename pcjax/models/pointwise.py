@@ -1,4 +1,4 @@
-"""Pointwise CNN (Hua et al., 2018): the convolution layer and the recognition network."""
+"""Pointwise CNN (Hua et al., 2018): the convolution layer and its two networks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +29,11 @@ class PointwiseConv(nn.Module):
         return ops.pointwise_conv(features, self.param("kernel", glorot, shape), cells)
 
 
+def most_pairs(cells: Sequence[ops.Cells]) -> Array:
+    """The capacity that all of these cells fit in."""
+    return jnp.stack([one.needed for one in cells]).max()
+
+
 def alpha_dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
     """Dropout that keeps SELU's mean and variance (Klambauer et al., 2017)."""
     if training is None or not rate:
@@ -38,8 +43,8 @@ def alpha_dropout(x: Array, rate: float, training: Training | None, layer: int) 
     return scale * (dropped - rate * SELU_FLOOR)
 
 
-def _sorted(batch: Batch, order: str) -> tuple[Array, Array]:
-    """Points and features in order. The head needs every slot, so real points fill the padding."""
+def _sorted(batch: Batch, order: str) -> Batch:
+    """The points in order. The head needs every slot, so real points fill the padding."""
 
     def pick(arrays: Any, indices: Array) -> Any:
         return tuple(jnp.take_along_axis(x, indices[..., None], 1) for x in arrays)
@@ -49,14 +54,14 @@ def _sorted(batch: Batch, order: str) -> tuple[Array, Array]:
         mask = jnp.asarray(batch.mask)
         repeats = jnp.arange(mask.shape[1])[None] % jnp.maximum(mask.sum(1, keepdims=True), 1)
         arrays = pick(arrays, jnp.take_along_axis(jnp.argsort(~mask), repeats, 1))
-    return pick(arrays, ORDERS[order](arrays[0]))
+    points, features = pick(arrays, ORDERS[order](arrays[0]))
+    return batch._replace(points=points, features=features, mask=None)
 
 
-class PointwiseCNN(nn.Module):
-    """Convolutions on sorted points, flattened into a dense head. Fields are the config's `model`.
+class PointwiseTrunk(nn.Module):
+    """The chain of convolutions that both networks start with. Fields are the config's `model`.
 
-    The head ties the network to one point count. Widths, dilations and cell sizes are per layer,
-    and repeat if there are more layers than values.
+    Widths, dilations and cell sizes are per layer, and repeat if there are more layers than values.
     """
 
     classes: int
@@ -66,43 +71,30 @@ class PointwiseCNN(nn.Module):
     cell_sizes: Sequence[float] = (0.1,)
     kernel_size: int = 3
     k: int = 0
-    order: str = "xyz"
     inputs: str = "xyz"
     concatenate: bool = True
     residual: bool = False
     activation: str = "selu"
-    head_width: int = 512
-    dropout: float = 0.5
-    activate_logits: bool = False
+    activate_logits: bool = True
 
-    @nn.compact
-    def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
-    ) -> Output:
-        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
-        points, features = _sorted(batch, self.order)
-        x = points if self.inputs == "xyz" else jnp.ones_like(points)
-        x = jnp.concatenate([x, features], -1)
-        activation = getattr(jax.nn, self.activation)
-
-        layer_cells, outputs = self._search(points, capacity), []
+    def convolve(self, batch: Batch, capacity: int | None) -> tuple[Array, list[ops.Cells]]:
+        """The features that the head reads, and each layer's cells."""
+        x = batch.points if self.inputs == "xyz" else jnp.ones_like(batch.points)
+        x = jnp.concatenate([x, batch.features], -1)
+        layer_cells, outputs = self._search(batch, capacity), []
         for index, cells in enumerate(layer_cells):
-            width = self.widths[index % len(self.widths)]
-            y = activation(PointwiseConv(width, name=f"conv_{index}")(x, cells))
+            layer = PointwiseConv(self.widths[index % len(self.widths)], name=f"conv_{index}")
+            y = getattr(jax.nn, self.activation)(layer(x, cells))
             x = (x + y) * 0.5**0.5 if self.residual and index and x.shape == y.shape else y
             outputs.append(x)
+        return jnp.concatenate(outputs, -1) if self.concatenate else x, layer_cells
 
-        flat = (jnp.concatenate(outputs, -1) if self.concatenate else x).reshape(len(x), -1)
-        embedding = activation(WideDense(self.head_width, name="head")(flat, training))
-        drop = alpha_dropout if self.activation == "selu" else dropout
-        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
-        logits = classifier(drop(embedding, self.dropout, training, 0))
-        pairs = jnp.stack([cells.needed for cells in layer_cells]).max()
-        return Output(
-            jax.nn.selu(logits) if self.activate_logits else logits, embedding, pairs=pairs
-        )
+    def output(self, logits: Array, embedding: Array, cells: Sequence[ops.Cells]) -> Output:
+        """The network's result."""
+        logits = jax.nn.selu(logits) if self.activate_logits else logits
+        return Output(logits, embedding, pairs=most_pairs(cells))
 
-    def _search(self, points: Array, capacity: int | None) -> list[ops.Cells]:
+    def _search(self, batch: Batch, capacity: int | None) -> list[ops.Cells]:
         """Each layer's cells, from one search per cell size."""
         sizes: Any = (None,) if self.k else self.cell_sizes
         wanted = [
@@ -113,9 +105,10 @@ class PointwiseCNN(nn.Module):
         for size in dict.fromkeys(size for size, _ in wanted):
             dilations = sorted({dilation for other, dilation in wanted if other == size})
             cells = ops.neighbor_cells(
-                points,
+                batch.points,
                 size,
                 dilations,
+                mask=batch.mask,
                 kernel_size=self.kernel_size,
                 k=self.k or None,
                 capacity=capacity,
@@ -124,3 +117,35 @@ class PointwiseCNN(nn.Module):
                 {(size, dilation): c for dilation, c in zip(dilations, cells, strict=True)}
             )
         return [found[key] for key in wanted]
+
+
+class PointwiseCNN(PointwiseTrunk):
+    """Convolutions on sorted points, flattened into a dense head, which fixes the point count."""
+
+    order: str = "xyz"
+    head_width: int = 512
+    dropout: float = 0.5
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+    ) -> Output:
+        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
+        x, cells = self.convolve(_sorted(batch, self.order), capacity)
+        hidden = WideDense(self.head_width, name="head")(x.reshape(len(x), -1), training)
+        embedding = getattr(jax.nn, self.activation)(hidden)
+        drop = alpha_dropout if self.activation == "selu" else dropout
+        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
+        return self.output(classifier(drop(embedding, self.dropout, training, 0)), embedding, cells)
+
+
+class PointwiseSegmenter(PointwiseTrunk):
+    """Fully convolutional: one more convolution, on the first layer's cells, gives the logits."""
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+    ) -> Output:
+        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
+        x, cells = self.convolve(batch, capacity)
+        return self.output(PointwiseConv(self.classes, name="classifier")(x, cells[0]), x, cells)

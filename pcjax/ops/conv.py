@@ -27,9 +27,8 @@ def cell_means(
 ) -> tuple[Float[Array, "batch points cells channels"], Float[Array, "batch points cells"]]:
     """The mean of the features in each cell, zero if it is empty, and the number of its points."""
     features = _checked(features, cells)
-    invalid = _nan_if_invalid(cells)
     means = _cell_means(_widen(features), cells)[..., : features.shape[-1]]
-    return means * invalid, cells.counts * invalid
+    return means, cells.counts + _nan_if_invalid(cells)
 
 
 def pointwise_conv(
@@ -50,8 +49,7 @@ def pointwise_conv(
         )
     dtype = jnp.promote_types(features.dtype, weights.dtype)
     weights = weights.reshape(-1, *weights.shape[3:]).astype(dtype)
-    invalid = _nan_if_invalid(cells)  # On both inputs, so that both gradients are NaN too.
-    return _convolve(features.astype(dtype) * invalid, weights * invalid, cells)
+    return _convolve(features.astype(dtype), weights, cells)
 
 
 def _checked(features: Any, cells: Cells) -> Array:
@@ -67,7 +65,7 @@ def _checked(features: Any, cells: Cells) -> Array:
 
 
 def _nan_if_invalid(cells: Cells) -> Array:
-    return jnp.where(cells.overflowed | ~cells.finite, jnp.float32(jnp.nan), jnp.float32(1))
+    return jnp.where(cells.overflowed | ~cells.finite, jnp.float32(jnp.nan), jnp.float32(0))
 
 
 def _widen(x: Array, axis: int = -1) -> Array:
@@ -81,6 +79,7 @@ def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> 
 
     `transfer(values, size, route)` returns `size` rows. For each pair, with `source, target =
     route(segment, neighbor)`, row `target` gains `values[source]` over the count of its cell.
+    With invalid cells every row is NaN, and so are all results and gradients.
     """
     turns = len(cells.starts) - 1
     chunk = len(cells.counts) // turns * PAIRS_PER_CLOUD_AND_CHUNK
@@ -103,7 +102,7 @@ def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> 
                 target = jnp.where(real, target, size)
                 return sums.at[target].add(take(values, source) * share[:, None], mode="drop")
 
-            sums = jnp.zeros((size, values.shape[1]), values.dtype)
+            sums = jnp.full((size, values.shape[1]), _nan_if_invalid(cells), values.dtype)
             if not len(cells.segments):
                 return sums
             return lax.fori_loop(0, (end - start + chunk - 1) // chunk, add_chunk, sums)
@@ -142,9 +141,25 @@ _cell_means.defvjp(
 )
 
 
+def _by_neighbor(count: int, segment: Array, neighbor: Array) -> tuple[Array, Array]:
+    """A pair's point, and its row in a table of [neighbours * cells]."""
+    return segment // count, neighbor * count + segment % count
+
+
 @jax.custom_vjp
 @jax.jit
 def _convolve(features: Array, weights: Array, cells: Cells) -> Array:
+    count, inputs, outputs = weights.shape
+    if 2 * outputs <= inputs:  # Multiply first, so that fewer channels travel along each pair.
+        by_cell = _widen(weights).transpose(1, 0, 2).reshape(inputs, -1)
+
+        def project_first(transfer: Callable[..., Array], rows: Array) -> Array:
+            products = (rows @ by_cell).reshape(len(rows) * count, -1)
+            return transfer(products, len(rows), lambda *pair: _by_neighbor(count, *pair)[::-1])
+
+        sums = _scan_turns(project_first, cells, features)
+        return sums[..., :outputs].reshape(*features.shape[:2], -1)
+
     # Products are transposed throughout: with few channels, a CPU wants the points last.
     flat = _widen(weights, 1).reshape(-1, weights.shape[-1]).T
 
@@ -164,11 +179,9 @@ def _convolve_backward(saved: Any, d_outputs: Array) -> Any:
     count, inputs, outputs = weights.shape
     flipped = _widen(weights).transpose(1, 0, 2).reshape(inputs, -1)
 
-    def route(segment: Array, neighbor: Array) -> tuple[Array, Array]:
-        return segment // count, neighbor * count + segment % count
-
     def turn(transfer: Callable[..., Array], rows: Array, d_rows: Array) -> Any:
-        seen = transfer(d_rows, len(rows) * count, route).reshape(len(rows), -1)
+        seen = transfer(d_rows, len(rows) * count, lambda *pair: _by_neighbor(count, *pair))
+        seen = seen.reshape(len(rows), -1)
         return lax.dot_general(flipped, seen, LAST_AXES), rows.T @ seen
 
     # A masked point's features may be anything, and nothing sees them.

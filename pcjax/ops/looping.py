@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 ACCELERATOR_POINTS_PER_TURN = 1 << 16
+CPU_POINTS_PER_PIECE = 1024
 CPU_COLUMNS_PER_TURN = 256
 
 
@@ -17,6 +18,13 @@ def clouds_per_turn(clouds: int, points: int) -> int:
         return 1
     most = max(ACCELERATOR_POINTS_PER_TURN // points, 1)
     return max(size for size in range(1, min(most, clouds) + 1) if clouds % size == 0)
+
+
+def pieces_per_cloud(points: int) -> int:
+    """Into how many equal pieces to cut a cloud for per-point work, so that each fits a cache."""
+    if jax.default_backend() != "cpu" or jax.export.is_symbolic_dim(points):
+        return 1
+    return 1 if points % CPU_POINTS_PER_PIECE else points // CPU_POINTS_PER_PIECE
 
 
 def scan_clouds(function: Callable[..., tuple[Any, Any]], *batched: Any) -> tuple[Any, Any]:

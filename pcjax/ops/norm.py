@@ -28,11 +28,24 @@ class Affine(NamedTuple):
     shift: Float[Array, " channels"]
 
 
+class Widened(NamedTuple):
+    """A norm and a whole further layer, whose output is cheaper to recompute than to store."""
+
+    before: Any  # the affine of the narrow features
+    kernel: Float[Array, "channels wide"]
+    after: Affine
+
+
 class Deferred(NamedTuple):
     """Per-point features `relu(linear * scale + shift)`, or just `linear` with no affine."""
 
     linear: Float[Array, "batch points channels"]
-    affine: Affine | None = None
+    affine: Affine | Widened | None = None
+
+    @property
+    def width(self) -> int:
+        """The channels of the features."""
+        return (self.affine.kernel if isinstance(self.affine, Widened) else self.linear).shape[-1]
 
 
 def fold_norm(moments: Moments, gamma: Array, beta: Array) -> Affine:
@@ -42,9 +55,12 @@ def fold_norm(moments: Moments, gamma: Array, beta: Array) -> Affine:
 
 
 def activate(
-    linear: Float[Array, "... channels"], affine: Affine | None
-) -> Float[Array, "... channels"]:
+    linear: Float[Array, "... channels"], affine: Affine | Widened | None
+) -> Float[Array, "... width"]:
     """The features that a `Deferred` stands for, in float32 or wider."""
+    if isinstance(affine, Widened):
+        wide = matmul(activate(linear, affine.before), affine.kernel, affine.kernel.dtype)
+        return activate(wide, affine.after)
     linear = linear.astype(jnp.promote_types(linear.dtype, jnp.float32))
     if affine is None:
         return linear

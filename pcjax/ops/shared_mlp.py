@@ -1,14 +1,22 @@
 """One layer of PointNet's shared MLP: the same linear map on every point."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from pcjax.ops import norm
-from pcjax.ops.looping import scan_clouds
+from pcjax.ops.looping import map_clouds, pieces_per_cloud, scan_clouds
 from pcjax.ops.norm import Deferred, Moments
+
+
+class Weights(NamedTuple):
+    """What all clouds share, or what each has of its own. The other holds None in that place."""
+
+    affine: Any
+    kernel: Array | None
+    offset: Array | None
 
 
 def shared_layer(
@@ -18,61 +26,87 @@ def shared_layer(
     beta: Float[Array, " outputs"],
     mask: Bool[Array, "batch points"] | None = None,
     *,
+    offsets: Float[Array, "batch outputs"] | None = None,
     moments: Moments | None = None,
     axis_name: str | None = None,
 ) -> tuple[Deferred, Moments]:
     """Linear map, batch norm and ReLU, with the moments that the norm used.
 
     With no `moments` they are those of the real points on all devices, as in training. A kernel
-    per cloud lets a T-Net's transform ride along: (x A) W = x (A W). Products are taken in the
-    kernel's dtype.
+    per cloud lets a T-Net's transform ride along: (x A) W = x (A W). `offsets` are added before
+    the norm, so that a cloud's global feature is multiplied once and not for each point. Products
+    are taken in the kernel's dtype.
     """
+    clouds, points, _ = features.linear.shape
+    pieces = pieces_per_cloud(points)
+
+    def cut(x: Array) -> Array:
+        return x.reshape(clouds * pieces, points // pieces, *x.shape[2:])
+
+    linear, mask = jax.tree.map(cut, (features.linear, mask))
+    shared = Weights(features.affine, kernel if kernel.ndim == 2 else None, None)
+    own = Weights(None, kernel if kernel.ndim == 3 else None, offsets)
+    own = jax.tree.map(lambda x: jnp.repeat(x, pieces, 0), own)
     if moments is None:
-        kernels = jnp.broadcast_to(kernel, (len(features.linear), *kernel.shape[-2:]))
-        squares, (linear, means) = _project(features, kernels, mask)
-        moments = norm.merge_moments(norm.count_real(linear, mask), means, squares, axis_name)
+        squares, (output, means) = _project(linear, shared, own, mask)
+        moments = norm.merge_moments(norm.count_real(output, mask), means, squares, axis_name)
+    elif isinstance(features.affine, norm.Widened):
+        output = map_clouds(lambda linear, own: _product(linear, shared, own), linear, own)
     else:
-        linear = norm.matmul(norm.activate(*features), kernel, kernel.dtype).astype(kernel.dtype)
-    return Deferred(linear, norm.fold_norm(moments, gamma, beta)), moments
+        output = _product(linear, shared, own)
+    output = output.astype(kernel.dtype).reshape(clouds, points, kernel.shape[-1])
+    return Deferred(output, norm.fold_norm(moments, gamma, beta)), moments
+
+
+def _kernel(shared: Weights, own: Weights) -> Any:
+    return own.kernel if shared.kernel is None else shared.kernel
+
+
+def _product(linear: Array, shared: Weights, own: Weights) -> Array:
+    kernel = _kernel(shared, own)
+    output = norm.matmul(norm.activate(linear, shared.affine), kernel, kernel.dtype)
+    return output if own.offset is None else output + own.offset[..., None, :]
 
 
 @jax.custom_vjp
-def _project(features: Deferred, kernels: Array, mask: Array | None) -> Any:
+def _project(linear: Array, shared: Weights, own: Weights, mask: Array | None) -> Any:
     """The products, each cloud's mean of them, and the summed squares about those means."""
 
-    def one_cloud(linear: Array, kernel: Array, mask: Array | None) -> Any:
-        output = norm.matmul(norm.activate(linear, features.affine), kernel, kernel.dtype)
+    def one_cloud(linear: Array, own: Weights, mask: Array | None) -> Any:
+        output = _product(linear, shared, own)
         mean, deviation = norm.center(output, mask)
-        return (deviation**2).sum(0), (output.astype(kernel.dtype), mean)
+        return (deviation**2).sum(0), (output.astype(_kernel(shared, own).dtype), mean)
 
-    return scan_clouds(one_cloud, features.linear, kernels, mask)
+    return scan_clouds(one_cloud, linear, own, mask)
 
 
-def _project_forward(features: Deferred, kernels: Array, mask: Array | None) -> Any:
-    squares, outputs = _project(features, kernels, mask)
-    return (squares, outputs), (features, kernels, mask, outputs)
+def _project_forward(*inputs: Any) -> Any:
+    squares, outputs = _project(*inputs)
+    return (squares, outputs), (*inputs, outputs)
 
 
 def _project_backward(saved: Any, cotangents: Any) -> Any:
     """One visit to each cloud; its activations are recomputed, which is cheaper than reading."""
-    features, kernels, mask, outputs = saved
+    linear, shared, own, mask, outputs = saved
     d_squares, d_outputs = cotangents
 
-    def one_cloud(linear: Array, kernel: Array, mask: Any, outputs: Any, d_outputs: Any) -> Any:
+    def one_cloud(linear: Array, own: Weights, mask: Any, outputs: Any, d_outputs: Any) -> Any:
         (output, mean), (d_output, d_mean) = outputs, d_outputs
         d_mean = d_mean / jnp.maximum(norm.count_real(output, mask), 1)
         deviation = output.astype(mean.dtype) - mean[None]
         through_moments = norm.keep_real(d_mean[None] + 2 * d_squares[None] * deviation, mask)
-        d_output = d_output.astype(mean.dtype) + through_moments
-        inputs, pull = jax.vjp(norm.activate, linear, features.affine)
+        d_output, kernel = d_output.astype(mean.dtype) + through_moments, _kernel(shared, own)
+        inputs, pull = jax.vjp(norm.activate, linear, shared.affine)
         d_linear, d_affine = pull(norm.matmul(d_output, kernel.T, kernel.dtype))
-        d_kernel = norm.matmul(inputs.T, d_output, kernel.dtype).astype(kernel.dtype)
-        return d_affine, (d_linear, d_kernel)
+        d_kernel = norm.matmul(inputs.T, d_output, kernel.dtype)
+        d_shared = Weights(d_affine, None if shared.kernel is None else d_kernel, None)
+        d_offset = None if own.offset is None else d_output.sum(0)
+        d_own = Weights(None, None if own.kernel is None else d_kernel, d_offset)
+        return d_shared, (d_linear, d_own)
 
-    d_affine, (d_linear, d_kernels) = scan_clouds(
-        one_cloud, features.linear, kernels, mask, outputs, d_outputs
-    )
-    return Deferred(d_linear, d_affine), d_kernels, None
+    d_shared, (d_linear, d_own) = scan_clouds(one_cloud, linear, own, mask, outputs, d_outputs)
+    d_weights = jax.tree.map(lambda d, x: d.astype(x.dtype), (d_shared, d_own), (shared, own))
+    return d_linear, *d_weights, None
 
 
 _project.defvjp(_project_forward, _project_backward)

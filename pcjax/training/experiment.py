@@ -1,19 +1,23 @@
 """A whole experiment: from a config to a run folder with a model, scores and plots."""
 
+import copy
 import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
-from pcjax import parallel, plots
+from pcjax import losses, parallel, plots
 from pcjax.config import load_config
 from pcjax.config_rules import check_config
+from pcjax.data.dataset import Dataset
 from pcjax.data.loading import load_dataset
+from pcjax.data.scenes import s3dis
 from pcjax.errors import InputError
 from pcjax.files import write_json
 from pcjax.inference import storage
-from pcjax.inference.evaluation import evaluate
+from pcjax.inference.evaluation import evaluate, pool_results
 from pcjax.models import build_network
 from pcjax.training import fine_tuning, run_folder
 from pcjax.training.loop import fit
@@ -32,6 +36,8 @@ def train(config: ConfigDict | str | Path, workdir: str | Path) -> dict[str, Any
     config = config if isinstance(config, ConfigDict) else load_config(config)
     folder = Path(workdir)
     check_config(config)
+    if config.data.get("six_folds"):
+        return _six_folds(config, folder)
     start = storage.load(config.train.init_from) if config.train.init_from else None
     if start is not None:
         config = fine_tuning.with_architecture(config, start)
@@ -48,19 +54,43 @@ def train(config: ConfigDict | str | Path, workdir: str | Path) -> dict[str, Any
             "Set data.validation_fraction, for example to 0.1."
         )
     network = build_network(config.model.to_dict(), len(dataset.classes))
-    recipe = Recipe(config, network, dataset.preprocessing, count_steps(config, len(dataset.train)))
+    steps, weights = count_steps(config, len(dataset.train)), _class_weights(config, dataset)
+    recipe = Recipe(config, network, dataset.preprocessing, steps, weights)
 
     with run_folder.claim(folder, config, fingerprints):
         devices = parallel.describe_devices()
-        log.info("Data: %s, %d training clouds", dataset.description, len(dataset.train))
+        kind = "blocks" if dataset.codes else "clouds"
+        log.info("Data: %s, %d training %s", dataset.description, len(dataset.train), kind)
         log.info("Training %d steps on %s, in %s", recipe.steps, devices, folder)
         model, step = fit(recipe, dataset, folder, start)
         storage.save(model, folder / "model")
 
-        log.info("Scoring %d test clouds", len(dataset.test))
-        results = evaluate(model, dataset.test, dataset.description, config.eval.votes)
+        log.info("Scoring the test data")
+        votes, blocks = config.eval.votes, config.eval.blocks
+        results = evaluate(model, dataset.test, dataset.description, votes, blocks)
         rule = "best on validation" if config.eval.select == "best" else "last"
         results["protocol"].update(seed=config.seed, checkpoint=rule, step=step)
         write_json(folder / "results.json", results)
         plots.save_run_plots(folder / "plots", read_rows(folder), results, model, dataset.test)
     return results
+
+
+def _class_weights(config: ConfigDict, dataset: Dataset) -> np.ndarray | None:
+    if config.loss.class_weights == "none":
+        return None
+    classes, chunks = len(dataset.classes), dataset.train.label_chunks()
+    counts: Any = sum(np.bincount(labels[labels >= 0], minlength=classes) for labels in chunks)
+    return losses.class_weights(counts, config.loss.class_weights)
+
+
+def _six_folds(config: ConfigDict, folder: Path) -> dict[str, Any]:
+    """A run for each test area, in `area_1` to `area_6`, and the scores of their summed counts."""
+    s3dis.check_areas(Path(config.data.dir))
+    fold, results = copy.deepcopy(config), []
+    with run_folder.claim(folder, config, {}):
+        for area in s3dis.AREAS:
+            fold.data.update(six_folds=False, test_area=area)
+            results.append(train(fold, folder / f"area_{area}"))
+        pooled = pool_results(results, "S3DIS, six folds: each area tested by a model of its own")
+        write_json(folder / "results.json", pooled)
+    return pooled

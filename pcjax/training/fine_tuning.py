@@ -16,7 +16,7 @@ from pcjax.files import with_tuples
 from pcjax.inference.model import Model
 from pcjax.training.state import TrainState
 
-OWN_KEYS = ("dropout", "dtype")  # They change no weight's shape or meaning.
+OWN_KEYS = ("dropout", "inner_dropout", "dtype")  # They change no weight's shape or meaning.
 
 log = logging.getLogger(__name__)
 

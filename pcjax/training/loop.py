@@ -13,7 +13,7 @@ import tqdm.auto
 
 from pcjax import parallel
 from pcjax.data.dataset import Dataset
-from pcjax.inference.evaluation import score
+from pcjax.inference.evaluation import score, summary
 from pcjax.inference.model import Model
 from pcjax.training import fine_tuning
 from pcjax.training.checkpoints import Checkpoints
@@ -44,7 +44,7 @@ def _start(
     if restored := checkpoints.restore(jax.eval_shape(fresh, batch)):
         log.info("Resuming from step %d", restored[0]["state"].step)
         return restored
-    progress = {"window": [], "capacity": 0, "best_accuracy": -1.0, "best_step": 0}
+    progress = {"window": [], "capacity": 0, "best_score": -1.0, "best_step": 0}
     arrays = parallel.to_host(jax.jit(fresh)(batch))
     if start is not None:
         arrays["state"] = fine_tuning.inherit(arrays["state"], start, dataset.preprocessing)
@@ -58,7 +58,7 @@ def fit(recipe: Recipe, dataset: Dataset, folder: Path, start: Model | None) -> 
     evaluate_every = math.ceil(config.eval.every_epochs * len(dataset.train) / batch_size) or steps
     split = "validation" if dataset.validation else "test"
     as_model = functools.partial(
-        Model, config.model.to_dict(), dataset.classes, dataset.preprocessing
+        Model, config.model.to_dict(), dataset.classes, dataset.preprocessing, codes=dataset.codes
     )
 
     with contextlib.ExitStack() as stack:
@@ -78,18 +78,19 @@ def fit(recipe: Recipe, dataset: Dataset, folder: Path, start: Model | None) -> 
                 metrics.window.append(step_metrics)
                 bar.update()
                 if stepper.step % config.train.log_every_steps == 0 or stepper.step == steps:
-                    _show(bar, metrics.write_training(stepper.step), stepper.step, steps)
+                    row = metrics.write_training(stepper.step)
+                    _show(bar, row, stepper.step, steps, batch_size)
 
             step, state = stepper.step, stepper.state()
             # The test data gets its last score from the final evaluation.
             if step == min(due[1], steps) and (step < steps or dataset.validation):
-                scores = score(as_model(_weights(state)), dataset.validation or dataset.test)
-                row = {name: scores[name] for name in ("overall_accuracy", "mean_class_accuracy")}
+                row = summary(score(as_model(_weights(state)), dataset.validation or dataset.test))
+                merit = row.get("mean_iou", row["overall_accuracy"])
                 metrics.write(step, split, row)
                 bar.set_description(f"{split} accuracy {row['overall_accuracy']:.1%}")
-                if "best" in arrays and row["overall_accuracy"] >= progress["best_accuracy"]:
+                if "best" in arrays and merit >= progress["best_score"]:
                     arrays["best"] = _weights(state)
-                    progress.update(best_accuracy=row["overall_accuracy"], best_step=step)
+                    progress.update(best_score=merit, best_step=step)
             if signals or step in (due[0], steps):
                 progress.update(window=list(metrics.window), capacity=stepper.capacity)
                 checkpoints.save(step, {"state": state, **arrays}, progress)
@@ -102,11 +103,12 @@ def fit(recipe: Recipe, dataset: Dataset, folder: Path, start: Model | None) -> 
     return as_model(_weights(stepper.state())), steps
 
 
-def _show(bar: Any, row: dict[str, float], step: int, steps: int) -> None:
+def _show(bar: Any, row: dict[str, float], step: int, steps: int, batch_size: int) -> None:
     """Updates the progress bar, or logs a line where there is no terminal to draw one."""
     speed = row["clouds_per_second"]
-    summary = f"loss {row['loss']:.3f}, accuracy {row['accuracy']:.1%}, {speed:.1f} clouds/s"
+    text = f"loss {row['loss']:.3f}, accuracy {row['accuracy']:.1%}, {speed:.1f} clouds/s"
     if bar.disable:
-        log.info("Step %d of %d: %s", step, steps, summary)
+        left = tqdm.tqdm.format_interval((steps - step) * batch_size / speed)
+        log.info("Step %d of %d: %s, %s left", step, steps, text, left)
     else:
-        bar.set_postfix_str(summary)
+        bar.set_postfix_str(text)

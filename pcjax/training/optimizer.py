@@ -9,10 +9,15 @@ import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+AUTOMATIC_EPOCHS = 100
+
 
 def count_steps(config: ConfigDict, examples: int) -> int:
     """The length of the run."""
-    return config.train.steps or math.ceil(config.train.epochs * examples / config.train.batch_size)
+    train = config.train
+    steps = math.ceil((train.epochs or AUTOMATIC_EPOCHS) * examples / train.batch_size)
+    least, most = train.automatic_steps
+    return train.steps or (steps if train.epochs else min(max(steps, least), most))
 
 
 def _stage(config: ConfigDict, progress: Any) -> Array:

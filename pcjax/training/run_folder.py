@@ -21,6 +21,7 @@ FREE_KEYS = (
     "train.log_every_steps",
     "train.checkpoint_every_steps",
     "eval.votes",
+    "eval.blocks",
 )
 FINGERPRINTS = {
     "data_fingerprint": "it was trained on other data",
@@ -55,7 +56,7 @@ def _check_same(folder: Path, record: dict[str, Any]) -> None:
         if before.get(key, value) != value
     ]
     differences = differences or [
-        reason for key, reason in FINGERPRINTS.items() if stored.get(key) != record[key]
+        reason for key, reason in FINGERPRINTS.items() if stored.get(key) != record.get(key)
     ]
     if differences:
         raise InputError(f"{folder} holds another experiment: {'; '.join(differences)}. {fix}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -29,6 +30,12 @@ class Recipe:
     network: nn.Module
     preprocessing: Preprocessing
     steps: int
+    class_weights: Float[np.ndarray, " classes"] | None = None
+
+    @property
+    def keeps_centers(self) -> bool:
+        """A classifier's centres also score unknown shapes; a segmenter's serve only the loss."""
+        return not self.preprocessing.blocks or self.config.loss.center_weight > 0
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -44,19 +51,38 @@ class Report(NamedTuple):
     metrics: dict[str, Float[Array, ""]]
 
 
-def _loss_terms(
-    config: ConfigDict, output: Output, labels: Any, centers: Array
+def _examples(output: Output, batch: Batch) -> tuple[Array, Array, Array]:
+    """Logits, embeddings and labels, with a row for each cloud or for each point."""
+    labels = jnp.asarray(batch.labels)
+    if labels.ndim == 2 and batch.mask is not None:
+        labels = jnp.where(batch.mask, labels, -1)
+    logits, embeddings = (x.reshape(labels.size, -1) for x in (output.logits, output.embedding))
+    return logits, embeddings, labels.ravel()
+
+
+def _loss_shares(
+    recipe: Recipe, output: Output, batch: Batch, centers: Array, axis_name: str | None
 ) -> dict[str, Array]:
-    """Each unweighted term, their weighted sum `loss`, and `accuracy`, per cloud."""
-    terms = {
-        "cross_entropy": losses.cross_entropy(output.logits, labels, config.loss.label_smoothing),
-        "center_loss": losses.center_loss(output.embedding, labels, centers),
-    }
-    loss = terms["cross_entropy"] + config.loss.center_weight * terms["center_loss"]
+    """This device's share of the mean of each unweighted term, of `loss` and of `accuracy`."""
+    settings, (logits, embeddings, labels) = recipe.config.loss, _examples(output, batch)
+    counted = (labels >= 0).astype(logits.dtype)
+    weights = counted
+    if recipe.class_weights is not None:
+        weights = counted * jnp.asarray(recipe.class_weights, logits.dtype)[labels]
+    count, weight = sum_devices((counted.sum(), weights.sum()), axis_name)
+    counted, weights = counted / jnp.maximum(count, 1), weights / jnp.maximum(weight, 1)
+
+    entropies = losses.cross_entropy(logits, labels, settings.label_smoothing)
+    terms = {"cross_entropy": (entropies * weights).sum()}
+    loss = terms["cross_entropy"]
+    if recipe.keeps_centers:
+        terms["center_loss"] = (losses.center_loss(embeddings, labels, centers) * counted).sum()
+        loss += settings.center_weight * terms["center_loss"]
     if output.feature_transform is not None:
-        terms["orthogonality"] = losses.orthogonality_penalty(output.feature_transform)
-        loss += config.loss.orthogonality_weight * terms["orthogonality"]
-    return {"loss": loss, **terms, "accuracy": (output.logits.argmax(-1) == labels).astype(float)}
+        penalties = losses.orthogonality_penalty(output.feature_transform)
+        terms["orthogonality"] = (penalties * counted).sum()
+        loss += settings.orthogonality_weight * terms["orthogonality"]
+    return {"loss": loss, **terms, "accuracy": ((logits.argmax(1) == labels) * counted).sum()}
 
 
 def _sum_gradients(gradients: Any, split: Any, axis_name: str | None, clip_norm: float) -> Any:
@@ -110,21 +136,18 @@ def train_step(
         output, changed = recipe.network.apply(
             variables, batch, training, capacity, mutable=["batch_stats"]
         )
-        terms = _loss_terms(config, output, batch.labels, state.centers)
-        shares = {name: term.sum() / config.train.batch_size for name, term in terms.items()}
+        shares = _loss_shares(recipe, output, batch, state.centers, axis_name)
         return shares["loss"], (shares, output, changed.get("batch_stats", {}))
 
     gradients, (shares, output, batch_stats) = jax.grad(share_of_loss, has_aux=True)(state.params)
     gradients = _sum_gradients(gradients, split, axis_name, config.optimizer.clip_norm)
     metrics = sum_devices(shares, axis_name)
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
-    centers = losses.update_centers(
-        state.centers,
-        output.embedding,
-        jnp.asarray(batch.labels),
-        config.loss.center_rate,
-        axis_name,
-    )
+    centers = state.centers
+    if recipe.keeps_centers:
+        _, embeddings, labels = _examples(output, batch)
+        rate = config.loss.center_rate
+        centers = losses.update_centers(centers, embeddings, labels, rate, axis_name)
     params = optax.apply_updates(state.params, updates)
     updated = TrainState(state.step + 1, state.halted, params, batch_stats, optimizer, centers)
 

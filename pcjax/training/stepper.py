@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from pcjax import ops, parallel
-from pcjax.data.batch import Source, training_batch
+from pcjax.data.batch import Examples, training_batch
 from pcjax.errors import InputError
 from pcjax.training.state import TrainState
 from pcjax.training.step import Recipe, train_step
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Stepper:
     """Owns the state on the devices. `step` counts the steps that are known to have committed."""
 
-    def __init__(self, recipe: Recipe, source: Source, state: TrainState, capacity: int) -> None:
+    def __init__(self, recipe: Recipe, source: Examples, state: TrainState, capacity: int) -> None:
         self.recipe, self.source = recipe, source
         self.step = int(state.step)
         self._split = parallel.split_leaves(state.params)

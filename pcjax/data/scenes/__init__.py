@@ -1,0 +1,1 @@
+"""Scenes: from labelled files to blocks with a label per point."""

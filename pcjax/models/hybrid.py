@@ -1,0 +1,103 @@
+"""The hybrid networks: Pointwise CNN's cells see local shape, and PointNet's pool the whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from pcjax import ops
+from pcjax.data.batch import Batch
+from pcjax.models.layers import DenseUnit, Output, PointUnit, PooledUnit, Training, dropout, glorot
+from pcjax.models.pointwise import most_pairs
+from pcjax.ops.norm import Deferred, activate, keep_real
+
+
+def local_shape(
+    points: Float[Array, "batch points 3"], cells: ops.Cells, cell_size: float
+) -> Float[Array, "batch points 108"]:
+    """For each cell: the offset of its points' mean, in cell sizes, and 1. Zeros if it is empty."""
+    scaled = jnp.concatenate([points / cell_size, jnp.ones_like(points[..., :1])], -1)
+    means, _ = ops.cell_means(scaled, cells)
+    own = scaled.at[..., 3].set(0)[:, :, None]
+    return (means - own * means[..., 3:]).reshape(*points.shape[:2], -1)
+
+
+class HybridTrunk(nn.Module):
+    """What both hybrid networks start with. Fields are the config's `model`."""
+
+    classes: int
+    cell_size: float = 0.12
+    shape_dilations: Sequence[int] = (1,)
+    width: int = 64
+    block_dilations: Sequence[int] = ()
+    block_channels: int = 16
+    global_widths: Sequence[int] = (64, 128, 1024)
+    head_widths: Sequence[int] = (512, 256)
+    dropout: float = 0.3
+
+    def encode(
+        self, batch: Batch, training: Training | None, capacity: int | None
+    ) -> tuple[Deferred, Float[Array, "batch width"], Array]:
+        """Each point's local features, the pooled ones, and the capacity that was needed."""
+        mask: Any = batch.mask
+        points, features = (keep_real(jnp.asarray(x), mask) for x in (batch.points, batch.features))
+        dilations = sorted({*self.shape_dilations, *self.block_dilations})
+        found = ops.neighbor_cells(points, self.cell_size, dilations, mask=mask, capacity=capacity)
+        cells = dict(zip(dilations, found, strict=True))
+        shapes = [local_shape(points, cells[d], d * self.cell_size) for d in self.shape_dilations]
+        # Coordinates and features are few beside the shape's channels, so they are amplified.
+        inputs = jnp.concatenate([*shapes, points / self.cell_size, 4 * features], -1)
+        local = PointUnit(self.width, name="first")(Deferred(inputs), mask, training)
+
+        for index, dilation in enumerate(self.block_dilations):
+            narrow = PointUnit(self.block_channels, name=f"narrow_{index}")(local, mask, training)
+            # A linear map of the cell means is a pointwise convolution.
+            means, _ = ops.cell_means(activate(*narrow), cells[dilation])
+            around = Deferred(means.reshape(*points.shape[:2], -1))
+            change = PointUnit(self.width, name=f"block_{index}")(around, mask, training)
+            local = Deferred(activate(*local) + activate(*change))
+
+        x = local
+        for index, width in enumerate(self.global_widths[:-1]):
+            x = PointUnit(width, name=f"global_{index}")(x, mask, training)
+        pooled, _ = PooledUnit(self.global_widths[-1], name="pool")(x, mask, training)
+        return local, pooled, most_pairs(found)
+
+    def output(self, embedding: Array, training: Training | None, pairs: Array) -> Output:
+        """The network's result."""
+        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
+        logits = classifier(dropout(embedding, self.dropout, training, 0))
+        return Output(logits, embedding, pairs=pairs)
+
+
+class Hybrid(HybridTrunk):
+    """A dense head on the pooled features. Neither the order nor the number of points is fixed."""
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+    ) -> Output:
+        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
+        _, x, pairs = self.encode(batch, training, capacity)
+        for index, width in enumerate(self.head_widths):
+            x = dropout(x, self.dropout, training, index) if index else x
+            x = DenseUnit(width, name=f"head_{index}")(x, training)
+        return self.output(x, training, pairs)
+
+
+class HybridSegmenter(HybridTrunk):
+    """A per-point head on the local features and the block's pooled ones."""
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+    ) -> Output:
+        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
+        x, pooled, pairs = self.encode(batch, training, capacity)
+        context = nn.relu(nn.Dense(self.width, kernel_init=glorot, name="context")(pooled))
+        for index, width in enumerate(self.head_widths):
+            unit = PointUnit(width, name=f"head_{index}")
+            x = unit(x, batch.mask, training, context=None if index else context)
+        return self.output(activate(*x), training, pairs)
