@@ -62,14 +62,11 @@ def prediction(row: dict[str, Any]) -> str:
 
 
 def prediction_table(rows: list[dict[str, Any]]) -> list[list[Any]]:
-    """For a CSV file. Names that a spreadsheet would run as a formula get a leading quote."""
-
-    def as_text(value: Any) -> Any:
-        risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if risky else value
+    """For a CSV file."""
+    from pcjax.io.text import as_text
 
     keys = ["path", "label", "probability", "center_distance"]
-    return [keys, *([as_text(row[key]) for key in keys] for row in rows)]
+    return [keys, *([as_text(str(row[key])) for key in keys] for row in rows)]
 
 
 def inspection(report: dict[str, Any]) -> str:

@@ -1,23 +1,14 @@
 """JAX settings for a process that belongs to pcjax. Importing the library sets none of them."""
 
-import ctypes
 import os
-import platform
 
 import jax
 import psutil
 
+from pcjax.allocator import keep_freed_memory
 from pcjax.cache import cache_folder
 
 BYTES_PER_CPU_DEVICE = 2 << 30  # a copy of the largest training state, with room to work
-
-
-def keep_freed_memory() -> None:
-    """Has glibc reuse a step's scratch memory, which it would map afresh in every step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def configure(batch_size: int | None = None) -> None:

@@ -6,11 +6,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import TINY
+from helpers import TINY, tile
 
 import pcjax
 from pcjax import runtime
 from pcjax.data import synthetic
+from pcjax.main import main
 
 
 def pytest_configure(config):
@@ -61,3 +62,37 @@ def scans_run(scans, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scans_run")
     pcjax.train(pcjax.load_config("folder_classify", settings), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiles(tmp_path_factory):
+    """A folder of synthetic LAZ tiles with gapped class codes and no colour."""
+    root = tmp_path_factory.mktemp("tiles")
+    for seed in range(4):
+        pcjax.write(root / f"tile_{seed}.laz", tile(seed))
+    (root / "classes.txt").write_text("2 ground\n6 roof\n65 tree\n")
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiles_run(tiles, tmp_path_factory):
+    """The run folder of a small segmenter trained on `tiles`."""
+    config = pcjax.load_config("folder_segment")
+    config.data.update(dir=str(tiles), num_points=512, block_size=20.0)
+    config.model.update(width=16, block_dilations=(), global_widths=(8, 16), head_widths=(16,))
+    config.train.update(batch_size=4, steps=80, norm_decay=0.8)
+    config.eval.update(every_epochs=0, blocks=True)
+    folder = tmp_path_factory.mktemp("tiles_run")
+    pcjax.train(config, folder)
+    return folder
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and returns its status, stdout and stderr."""
+
+    def command(*words):
+        status = main(list(map(str, words)))
+        return status, *capsys.readouterr()
+
+    return command

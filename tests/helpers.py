@@ -32,6 +32,32 @@ def tiny_pointwise():
     return config
 
 
+def tiny_rooms(network="pointwise_segment"):
+    config = base_config("synthetic_rooms", network)
+    config.data.update(num_points=128, examples=1, block_size=2.0)
+    if network == "pointwise_segment":
+        config.model.update(layers=2, cell_sizes=(0.3,))
+    else:
+        config.model.update(local_widths=(8, 16), context_widths=(8,), head_widths=(8,))
+    config.optimizer.update(name="sgd", learning_rate=0.01)
+    config.train.update(batch_size=8, steps=4)
+    config.loss.update(center_weight=0.01, class_weights="sqrt")
+    return config
+
+
+def tile(seed, side=40, density=4):
+    """Synthetic airborne lidar at UTM coordinates: sloping ground (2), roofs (6) and trees (65)."""
+    rng = np.random.default_rng(seed)
+    points = rng.uniform(0, side, (side * side * density, 3)) * (1, 1, 0)
+    labels = np.full(len(points), 2)
+    for code in [6, 65] * (side * side // 500):
+        inside = np.abs(points[:, :2] - rng.uniform(0, side, 2)).max(1) < 5
+        labels[inside] = code
+        points[inside, 2] = 6 if code == 6 else rng.uniform(2, 12, inside.sum())
+    points[:, 2] += 0.03 * points[:, 0] + rng.normal(0, 0.03, len(points))
+    return pcjax.Cloud(points.round(2) + np.array([500_000, 4_800_000, 100]), labels=labels)
+
+
 def write_modelnet(folder, classes=("a", "b", "c"), train=9, test=6, points=32):
     """ModelNet's HDF5 layout, with random clouds."""
     folder.mkdir(parents=True, exist_ok=True)

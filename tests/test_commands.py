@@ -5,16 +5,6 @@ import numpy as np
 import pytest
 
 import pcjax
-from pcjax.main import main
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*words):
-        status = main(list(map(str, words)))
-        return status, *capsys.readouterr()
-
-    return command
 
 
 def test_predict_goes_on_past_a_bad_file(run, scans, scans_run, tmp_path):

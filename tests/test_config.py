@@ -36,7 +36,7 @@ def test_overrides_as_text():
         ("train.epoch", "3", "Did you mean train.epochs"),
         ("train.epochs", "many", "train.epochs takes a value of type int"),
         ("train.epochs", "0", "train.epochs must be positive"),
-        ("train.epochs", "none", "train.epochs must be positive"),
+        ("train.batch_size", "none", "train.batch_size must be positive"),
         ("train.batch_size", "2", "too small for batch norm"),
         ("optimizer.name", "lion", "one of adam, adamw, sgd"),
         ("model.name", "pointwise", "lacks model.activate_logits"),

@@ -29,6 +29,12 @@ def test_cross_entropy_with_smoothing():
     np.testing.assert_allclose(smoothed, 0.8 * np.log(2) + 0.2 * np.log(4), rtol=1e-6)
 
 
+def test_class_weights_favour_rare_classes_and_allow_absent_ones():
+    counts = np.array([900, 100, 0])
+    assert losses.class_weights(counts, "sqrt").tolist() == [1, 3, 0]
+    assert losses.class_weights(counts, "inverse").tolist() == [1, 9, 0]
+
+
 def test_orthogonality_penalty_is_the_squared_norm():
     matrices = np.float32([[[0.6, -0.8], [0.8, 0.6]], [[2, 0], [1, 1]]])
     np.testing.assert_allclose(losses.orthogonality_penalty(matrices), [0, 18], atol=1e-6)

@@ -43,7 +43,7 @@ def _describe_file(report: dict[str, Any], path: Path, cloud: Cloud) -> None:
     report["points"] = len(cloud.points)
     report["faces"] = 0 if cloud.faces is None else len(cloud.faces)
     report["non_finite"] = len(cloud.points) - len(finite)
-    report["fields"] = list(cloud.fields)
+    report["fields"] = list(filter(cloud.has, cloud.fields))
     if len(finite):
         report["low"], report["high"] = finite.min(0).tolist(), finite.max(0).tolist()
     if cloud.labels is not None:

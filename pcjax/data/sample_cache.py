@@ -62,7 +62,7 @@ def _prepare(
             try:
                 cloud = read(path, columns)
                 if fields is None:
-                    shared = tuple(name for name in shared if name in cloud.fields)
+                    shared = tuple(filter(cloud.has, shared))
                 with naming(path):
                     rows, count = sampling.sample(cloud, num_points, shared)
             except InputError as error:

@@ -11,10 +11,10 @@ from pcjax.io.columns import NAME_THEM, UNNAMED
 
 def feature(cloud: Cloud, name: str) -> Float[np.ndarray, "points width"]:
     """A field that a network needs."""
-    if name not in cloud.fields:
+    if not cloud.has(name):
         unnamed = any(field.startswith(UNNAMED) for field in cloud.fields)
         raise InputError(
-            f"it lacks the feature {name}, and has {', '.join(['xyz', *cloud.fields])}. "
+            f"it lacks the feature {name}, and has {', '.join(['xyz', *filter(cloud.has, cloud.fields)])}. "
             + (NAME_THEM if unnamed else f"Add {name}, or use a model trained without it.")
         )
     table = cloud.field(name)

@@ -53,6 +53,11 @@ class Cloud:
         """LAS always has a classification; where it is 0 throughout, nothing was classified."""
         return self.labels is not None and (self.las is None or bool(np.any(self.labels)))
 
+    def has(self, name: str) -> bool:
+        """Likewise, LAS has room for intensity and colours whether or not they were measured."""
+        unfilled = self.las is not None and name in ("intensity", "colors")
+        return name in self.fields and not (unfilled and not self.fields[name].any())
+
     def field(self, name: str) -> Float[np.ndarray, "points width"]:
         """A field as a table with a row per point."""
         values = np.asarray(self.fields[name])

@@ -130,16 +130,17 @@ def table_to_cloud(table: np.ndarray, names: Sequence[str] | None = None) -> Clo
     return to_cloud(name_columns(list(table.T), names))
 
 
-def to_columns(cloud: Cloud) -> dict[str, np.ndarray]:
-    """A cloud as named numeric columns. Colour has 8 bits where that loses nothing, else 16.
+def to_columns(cloud: Cloud, text: bool = False) -> dict[str, np.ndarray]:
+    """A cloud as named columns, numeric unless `text` allows more.
 
-    Intensity that was read from counts is written as those counts.
+    Colour has 8 bits where that loses nothing, else 16. Intensity that was read from counts is
+    written as those counts.
     """
     columns = dict(zip("xyz", cloud.points.T, strict=True))
     for name in cloud.fields:
         table, names = cloud.field(name), [plain_name(name)]
-        if table.dtype.kind not in "iufb":
-            raise InputError(f"the field {name} holds text. Remove it, or write an NPZ file.")
+        if table.dtype.kind not in "iufb" + "U" * text:
+            raise InputError(f"the field {name} holds text. Write a CSV or NPZ file, or remove it.")
         if name in ("colors", "normals"):
             names = SPELLINGS[name][0].split()
         elif table.shape[1] > 1:

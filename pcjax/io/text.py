@@ -180,12 +180,24 @@ def read(path: Path, names: Sequence[str] | None) -> Cloud:
     return to_cloud(named)
 
 
+def as_text(cell: str) -> str:
+    """What a spreadsheet would run as a formula gets a leading quote."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
 def write(path: Path, cloud: Cloud) -> None:
     """A header, then a row per point, with enough digits to read back the same numbers."""
-    records = to_records(to_columns(cloud))
-    delimiter, start = (",", "") if path.suffix.lower() == ".csv" else (" ", "//")
+    columns = to_columns(cloud, text=True)
+    texts = [name for name, column in columns.items() if column.dtype.kind == "U"]
+    for name in texts:
+        cells = (as_text(cell).replace('"', '""') for cell in columns[name].tolist())
+        columns[name] = np.array([f'"{cell}"' for cell in cells])
+    records = to_records(columns)
+    delimiter, start = (
+        (",", "") if path.suffix.lower() == ".csv" else ("\t" if texts else " ", "//")
+    )
     names = records.dtype.names or ()
-    digits = ["%.9g" if records.dtype[name] == np.float32 else "%r" for name in names]
+    digits = ["%.9g" if records.dtype[name] == np.float32 else "%s" for name in names]
     row = delimiter.join(digits) + "\n"
     with path.open("w", encoding="utf-8") as file:
         file.write(start + delimiter.join(names) + "\n")

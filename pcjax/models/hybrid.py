@@ -90,6 +90,12 @@ class Hybrid(HybridTrunk):
 class HybridSegmenter(HybridTrunk):
     """A per-point head on the local features and the block's pooled ones."""
 
+    cell_size: float = 0.15
+    block_dilations: Sequence[int] = (1, 2, 4)
+    global_widths: Sequence[int] = (64, 256)
+    head_widths: Sequence[int] = (128, 64)
+    dropout: float = 0.0
+
     @nn.compact
     def __call__(
         self, batch: Batch, training: Training | None = None, capacity: int | None = None

@@ -1,9 +1,9 @@
 import jax
 import numpy as np
 import pytest
-from ml_collections import ConfigDict
 
 from pcjax import Cloud, InputError
+from pcjax.config import base_config
 from pcjax.data import sampling
 from pcjax.data.augment import augment
 from pcjax.data.batch import Source, stratified_split, training_batch
@@ -32,7 +32,8 @@ def test_augmentation_keeps_the_vertical_and_normals_normal(up, axis):
     batch = Source.of(np.concatenate([points, 0 * points + normal], 2), np.zeros(3)).batch(
         np.arange(3)
     )
-    settings = ConfigDict({"rotate": True, "scale": (1, 1), "shift": 0, "jitter": 0})
+    settings = base_config().augment
+    settings.update(jitter=0.0, symmetries=True)
     keys, layout = jax.random.split(jax.random.key(0), 3), Preprocessing(9, up, ("normals",))
     turned = augment(batch, keys, settings, layout)
     np.testing.assert_array_equal(turned.points[..., axis], batch.points[..., axis])
@@ -40,6 +41,18 @@ def test_augmentation_keeps_the_vertical_and_normals_normal(up, axis):
     settings.scale = (0.5, 2)
     scaled = augment(batch, keys, settings, layout)
     np.testing.assert_allclose((scaled.points * scaled.features).sum(-1), 0, atol=1e-5)
+
+
+def test_symmetries_are_the_squares_eight_and_thinning_empties_no_cloud():
+    batch = Source.of(np.tile([1.0, 2, 3], (200, 50, 1)), np.zeros(200)).batch(np.arange(200))
+    settings, keys = base_config().augment, jax.random.split(jax.random.key(0), 200)
+    settings.update(rotate=False, jitter=0.0, symmetries=True, thin=0.9)
+    changed = augment(batch, keys, settings, Preprocessing(50, "z"))
+    found = set(map(tuple, np.round(changed.points[:, 0], 4).tolist()))
+    assert found == {
+        (a * x, b * y, 3) for x, y in ((1, 2), (2, 1)) for a in (-1, 1) for b in (-1, 1)
+    }
+    assert changed.mask[:, 0].all() and changed.mask.mean() == pytest.approx(0.55, abs=0.06)
 
 
 def test_turning_upright_is_a_rotation():

@@ -58,7 +58,7 @@ def test_bad_hdf5(tmp_path):
     with pytest.raises(InputError, match=r"test0\.h5: cloud 4 has non-finite"):
         load("modelnet40", tmp_path)
     with h5py.File(path, "r+") as file:
-        file["label"][2] = 3
+        file["data"][4, 0, 0], file["label"][2] = 0, 3
     with pytest.raises(InputError, match=r"test0\.h5: cloud 2 has label 3"):
         load("modelnet40", tmp_path)
     path.write_bytes(path.read_bytes()[:2000])

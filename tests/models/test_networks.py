@@ -5,19 +5,35 @@ import pytest
 
 from pcjax import ops
 from pcjax.data.batch import Batch
-from pcjax.models import PointNet, PointwiseCNN, Training
+from pcjax.models import (
+    Hybrid,
+    HybridSegmenter,
+    PointNet,
+    PointNetSegmenter,
+    PointwiseCNN,
+    PointwiseSegmenter,
+    Training,
+)
+from pcjax.models.hybrid import local_shape
 from pcjax.models.pointwise import alpha_dropout
+from pcjax.ops import looping
 
 SMALL = {"local_widths": (8,), "global_widths": (8, 16), "head_widths": (8, 8)}
 
 
-def clouds(count=4, points=40, mask=None):
-    xyz = np.random.default_rng(0).uniform(-1, 1, (count, points, 3)).astype("f4")
-    return Batch(xyz, xyz[..., :0], mask, np.zeros(count, "i4"), np.arange(count, dtype="i4"))
+def clouds(count=4, points=40, features=0):
+    rows = np.random.default_rng(0).uniform(-1, 1, (count, points, 3 + features)).astype("f4")
+    return Batch(
+        rows[..., :3], rows[..., 3:], None, np.zeros(count, "i4"), np.arange(count, dtype="i4")
+    )
+
+
+def variable_shapes(network, batch):
+    return jax.eval_shape(lambda b: network.init(jax.random.key(0), b, capacity=0), batch)
 
 
 def random_variables(network, batch):
-    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), batch, capacity=0))
+    shapes = variable_shapes(network, batch)
     rng = np.random.default_rng(1)
 
     def draw(path, leaf):
@@ -27,8 +43,8 @@ def random_variables(network, batch):
     return jax.tree.map_with_path(draw, shapes)
 
 
-def count_parameters(network, points):
-    shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), clouds(1, points), capacity=0))
+def count_parameters(network, points, features=0):
+    shapes = variable_shapes(network, clouds(1, points, features))
     units = sum(leaf.size for leaf in jax.tree.leaves(shapes.get("batch_stats"))) // 2
     return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])), units
 
@@ -39,6 +55,9 @@ def test_parameter_counts_are_the_papers():
     assert sum(count_parameters(PointNet(40, local_widths=(64,) * 3), 32)) == 3_480_049 + 4288
     assert sum(count_parameters(PointNet(40, transforms=False), 32)) == 819_624
     assert count_parameters(PointwiseCNN(40), 2048) == (37_777_058, 0)
+    assert count_parameters(PointwiseSegmenter(13), 32, 6) == (21_384, 0)
+    assert count_parameters(PointwiseSegmenter(41), 32, 9) == (49_329, 0)
+    assert sum(count_parameters(PointNetSegmenter(13), 32, 6)) == 1_174_669
 
 
 def plain_pointnet(variables, x, training):
@@ -109,7 +128,7 @@ def test_bfloat16_is_close_and_keeps_float32_gradients():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"layers": 2, "activate_logits": True},
+        {"layers": 2, "activate_logits": False},
         {"layers": 3, "dilations": (1, 2), "residual": True, "order": "morton", "inputs": "ones"},
         {"layers": 2, "cell_sizes": (0.4, 0.6), "widths": (4, 6), "concatenate": False},
         {"layers": 1, "k": 6, "activation": "relu"},
@@ -153,6 +172,80 @@ def test_pointwise_network_fills_padding_with_real_points():
     padded = batch._replace(points=np.where(mask[..., None], batch.points, np.nan), mask=mask)
     twice = batch._replace(points=np.tile(batch.points[:, 20:], (1, 2, 1)), mask=mask | True)
     np.testing.assert_allclose(run(padded), run(twice), atol=1e-6, equal_nan=False)
+
+
+def plain_unit(params, x):
+    y, axes = x @ params["kernel"], tuple(range(x.ndim - 1))
+    normed = (y - y.mean(axes)) / (y.var(axes) + 1e-3) ** 0.5
+    return jax.nn.relu(params["scale"] * normed + params["shift"])
+
+
+def test_pointnet_segmenter_has_the_plain_networks_values_and_gradients(monkeypatch):
+    monkeypatch.setattr(looping, "CPU_POINTS_PER_PIECE", 10)
+    network, batch = PointNetSegmenter(5, (8, 16), (8,), (12, 6), dropout=0), clouds(features=2)
+    mode = Training(jax.random.split(jax.random.key(0), 4))
+
+    def plain(params):
+        x = jnp.concatenate([batch.points, batch.features], -1, dtype=float)
+        x = plain_unit(params["pool"], plain_unit(params["local_0"], x))
+        pooled = jnp.take_along_axis(x, x.argmax(1)[:, None], 1)[:, 0]
+        context = jnp.repeat(plain_unit(params["context_0"], pooled)[:, None], 40, 1)
+        x = plain_unit(params["head_0"], jnp.concatenate([x, context], -1))
+        x = plain_unit(params["head_1"], x)
+        return jnp.sin(x @ params["classifier"]["kernel"] + params["classifier"]["bias"]).sum()
+
+    def fused(params):
+        padded = (np.pad(x, ((0, 0), (0, 20), (0, 0)), constant_values=np.nan) for x in batch[:2])
+        mask = np.tile(np.arange(60) < 40, (4, 1))
+        inputs = Batch(*(x.astype(float) for x in padded), mask, *batch[3:])
+        wide = network.clone(dtype="float64")
+        output, _ = wide.apply({**variables, "params": params}, inputs, mode, mutable=True)
+        return jnp.sin(output.logits[:, :40]).sum()
+
+    variables = jax.tree.map(np.float64, random_variables(network, batch))
+    with jax.enable_x64():
+        got, expected = (
+            jax.jit(jax.value_and_grad(f))(variables["params"]) for f in (fused, plain)
+        )
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-9), got, expected)
+
+
+def test_pointwise_segmenter_ends_in_a_convolution_of_all_layers():
+    network, batch = PointwiseSegmenter(5, layers=2, cell_sizes=(0.4,)), clouds(features=2)
+    params = random_variables(network, batch)["params"]
+    near, far = ops.neighbor_cells(batch.points, 0.4, (1, 2))
+
+    def layer(name, x, cells):
+        kernel = params[name]["kernel"]
+        means, _ = ops.cell_means(x, cells)
+        return jax.nn.selu(np.einsum("bikc,kco->bio", means, kernel.reshape(27, *kernel.shape[3:])))
+
+    first = layer("conv_0", np.concatenate(batch[:2], -1), near)
+    both = np.concatenate([first, layer("conv_1", first, far)], -1)
+    got = jax.jit(lambda: network.apply({"params": params}, batch, capacity=6400).logits)()
+    np.testing.assert_allclose(got, layer("classifier", both, near), atol=1e-4)
+
+
+def test_local_shape_is_each_cells_mean_offset_and_occupancy():
+    points = np.array([[[0, 0, 0], [0.02, 0, 0], [0.1, 0, 0], [0.12, 0.02, 0]]], "f4")
+    shape = local_shape(jnp.asarray(points), ops.neighbor_cells(points, 0.1), 0.1)
+    expected = np.zeros((27, 4))
+    expected[13:15] = (0.1, 0, 0, 1), (1.1, 0.1, 0, 1)
+    np.testing.assert_allclose(shape[0, 0].reshape(27, 4), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [Hybrid, HybridSegmenter])
+def test_hybrid_depends_on_neither_point_order_nor_padding(kind):
+    widths = {"width": 8, "block_channels": 4, "global_widths": (8, 16), "head_widths": (8,)}
+    network, batch = kind(5, 0.4, block_dilations=(2,), **widths), clouds(features=1)
+    variables = random_variables(network, batch)
+    run = jax.jit(lambda batch: network.apply(variables, batch, capacity=6400).logits)
+    padding = {"pad_width": ((0, 0), (0, 9), (0, 0)), "constant_values": np.nan}
+    points, features = (np.pad(x[:, ::-1], **padding) for x in batch[:2])
+    got = run(batch._replace(points=points, features=features, mask=np.isfinite(points[..., 0])))
+    expected = run(batch)
+    assert expected.std(0).min() > 1e-4
+    np.testing.assert_allclose(got if kind is Hybrid else got[:, 39::-1], expected, atol=1e-4)
 
 
 def test_alpha_dropout_has_the_papers_constants():

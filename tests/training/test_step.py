@@ -1,9 +1,10 @@
+import dataclasses
 import functools
 
 import jax
 import numpy as np
 import pytest
-from helpers import tiny_pointnet, tiny_pointwise
+from helpers import tiny_pointnet, tiny_pointwise, tiny_rooms
 
 import pcjax
 from pcjax import parallel
@@ -40,17 +41,44 @@ def run_on_all_devices(recipe, source, state, steps, capacity=0):
     return stepper.state(), metrics, stepper.capacity
 
 
-@pytest.mark.parametrize("network", ["pointnet", "pointwise"])
+@pytest.mark.parametrize("network", ["pointnet", "pointwise", "pointnet_segment"])
 def test_one_device_and_four_agree(network):
     # SGD, because Adam would blow up the rounding noise of gradients that are exactly zero.
     pointnet = tiny_pointnet(optimizer__name="sgd", model__transforms=True, loss__center_weight=0.1)
-    recipe, source, state = prepare(pointnet if network == "pointnet" else tiny_pointwise())
+    configs = {"pointnet": pointnet, "pointwise": tiny_pointwise()}
+    recipe, source, state = prepare(configs.get(network) or tiny_rooms(network))
     assert jax.local_device_count() == 4
     expected, _ = run_on_one_device(recipe, source, state, 2)
     got, *_ = run_on_all_devices(recipe, source, state, 2)
     assert np.abs(got.centers).max() > 0.01 and got.step == 2
     for ours, theirs in zip(*map(jax.tree.leaves, (got, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3 * max(np.abs(theirs).max(), 0.01))
+
+
+def test_point_losses_are_weighted_means_over_counted_points():
+    recipe, source, state = prepare(tiny_rooms())
+    weights = np.arange(1.0, 7.0)
+    recipe.config.augment.update(rotate=False, jitter=0.0)
+    recipe = dataclasses.replace(recipe, class_weights=weights)
+    whole = jax.tree.map(lambda _: False, state.params)
+    step = jax.jit(functools.partial(train_step, recipe, 1 << 16, None, whole))
+    batch = source.batch(np.arange(8))
+    batch.labels[:, ::3] = -1
+    output, counted = recipe.network.apply(state.variables, batch), batch.labels >= 0
+    labels, embeddings = batch.labels[counted], np.asarray(output.embedding)[counted]
+    entropies = -np.asarray(jax.nn.log_softmax(output.logits))[counted][range(len(labels)), labels]
+    after, report = step(state, batch)
+    metrics = report.metrics
+    assert metrics["cross_entropy"] == pytest.approx(
+        np.average(entropies, 0, weights[labels]), 1e-4
+    )
+    assert metrics["center_loss"] == pytest.approx((embeddings**2).sum(1).mean() / 2, 1e-4)
+    floor = embeddings[labels == 1]
+    np.testing.assert_allclose(after.centers[1], 0.3 * floor.sum(0) / (1 + len(floor)), atol=1e-5)
+
+    after, report = step(state, batch._replace(labels=np.full_like(batch.labels, -1)))
+    assert report.committed and report.metrics["loss"] == 0
+    jax.tree.map(np.testing.assert_array_equal, after.params, state.params)
 
 
 def test_an_overflow_is_redone_as_if_there_had_been_room():

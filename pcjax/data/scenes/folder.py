@@ -21,12 +21,17 @@ def class_names(path: Path) -> dict[int, str]:
         lines = path.read_text("utf-8-sig").strip().splitlines() if path.is_file() else []
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    lines = list(filter(None, map(str.strip, lines)))
-    coded = [re.fullmatch(r"(-?\d+)[\s,;:=]+(.+)", line) for line in lines]
+    named = list(filter(None, lines := list(map(str.strip, lines))))
+    coded = [re.fullmatch(r"(-?\d+)[\s,;:=]+(.+)", line) for line in named]
     if not any(coded):
-        return dict(enumerate(lines))
+        if "" in lines:
+            raise InputError(
+                f"{path}: line {lines.index('') + 1} is blank, so the codes of the later names are "
+                'unclear. Remove it, or start each line with its code, as in "2 ground".'
+            )
+        return dict(enumerate(named))
     if not all(coded):
-        raise InputError(f'{path}: the line "{lines[coded.index(None)]}" has no code; others do.')
+        raise InputError(f'{path}: the line "{named[coded.index(None)]}" has no code; others do.')
     return {int(match[1]): match[2] for match in coded if match}
 
 

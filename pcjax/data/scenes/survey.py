@@ -86,7 +86,7 @@ def survey(file: SceneFile, up: str) -> Survey:
             points = turn_upright(cloud.points[some], up, "z", False)
             size = _block_size(points, len(finite) / len(some))
         pairs = list(zip(codes.tolist(), counts.tolist(), strict=True))
-        facts = pairs, list(cloud.fields), size, len(cloud.points) - len(finite)
+        facts = pairs, list(filter(cloud.has, cloud.fields)), size, len(cloud.points) - len(finite)
         write_json(folder / "survey.json", facts)
 
     folder = prepared_folder(file.paths, ["survey", file.variant, up], write)

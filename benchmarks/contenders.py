@@ -1,0 +1,93 @@
+"""Times one network in one framework, in a process of its own. Prints clouds a second as JSON."""
+
+import itertools
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from timing import median_seconds
+
+
+def labels_for(name, rows):
+    shape, classes = (rows.shape[:2], 13) if name.endswith("_segment") else (len(rows), 40)
+    return np.random.default_rng(0).integers(classes, size=shape), classes
+
+
+def time_pcjax(name, config_name, rows, batch_size, steps):
+    """Training is read from the log of the real loop; inference includes the host's share."""
+    import pcjax
+    from pcjax import runtime
+
+    runtime.configure(batch_size)
+    from pcjax.data.batch import Source
+    from pcjax.data.dataset import Dataset
+    from pcjax.data.preprocessing import Blocks, Preprocessing
+    from pcjax.models import build_network
+    from pcjax.training.loop import fit
+    from pcjax.training.metrics_log import read_rows
+    from pcjax.training.step import Recipe
+
+    (labels, classes), every = labels_for(name, rows), steps // 6
+    overrides = {"batch_size": batch_size, "steps": steps, "log_every_steps": every}
+    config = pcjax.load_config(config_name, {f"train.{k}": v for k, v in overrides.items()})
+    config.eval.every_epochs = 0
+    blocks = Blocks(1.0, 0.03) if labels.ndim == 2 else None
+    preprocessing, source = (
+        Preprocessing(rows.shape[1], "y", blocks=blocks),
+        Source.of(rows, labels),
+    )
+    dataset = Dataset("", tuple(map(str, range(classes))), preprocessing, source, source)
+    recipe = Recipe(config, build_network(config.model.to_dict(), classes), preprocessing, steps)
+    with tempfile.TemporaryDirectory() as folder:
+        model, _ = fit(recipe, dataset, Path(folder), None)
+        speeds = [row["clouds_per_second"] for row in read_rows(Path(folder))[1:]]
+    seconds = median_seconds(lambda: model.forward(source))
+    return {"training": statistics.median(speeds), "inference": len(rows) / seconds}
+
+
+def time_torch(name, form, rows, batch_size):
+    import torch
+    from torch_networks import NETWORKS
+
+    if "reuse" in form:
+        from pcjax.allocator import keep_freed_memory
+
+        keep_freed_memory()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = NETWORKS[name]().to(device)
+    forward = torch.compile(model) if "compiled" in form else model
+    if name.startswith("pointnet"):
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    else:
+        optimizer = torch.optim.SGD(model.parameters(), 1e-3, 0.9, fused=True)
+    tensors = (torch.tensor(x, device=device) for x in (rows, labels_for(name, rows)[0]))
+    batches = itertools.cycle(zip(*(x.split(batch_size) for x in tensors), strict=True))
+
+    def train():
+        inputs, labels = next(batches)
+        logits, penalty = forward(inputs)
+        loss = torch.nn.functional.cross_entropy(logits, labels) + penalty
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    @torch.inference_mode()
+    def infer():
+        forward(next(batches)[0])[0].cpu()
+
+    training = batch_size / median_seconds(train, warmups=2)
+    model.eval()
+    return {"training": training, "inference": batch_size / median_seconds(infer, warmups=2)}
+
+
+if __name__ == "__main__":
+    form, name, config_name, path, batch_size, steps = sys.argv[1:]
+    if form == "pcjax":
+        speeds = time_pcjax(name, config_name, np.load(path), int(batch_size), int(steps))
+    else:
+        speeds = time_torch(name, form, np.load(path), int(batch_size))
+    print(json.dumps(speeds))

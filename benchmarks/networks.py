@@ -1,0 +1,103 @@
+"""Training and inference beside PyTorch, in float32, each contender in a process of its own.
+
+python benchmarks/networks.py [NETWORK...] [--data SHAPES.npy] [--data FOLDER_OF_ROOMS]
+"""
+
+import argparse
+import itertools
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import inputs
+import jax
+import numpy as np
+from timing import median_seconds, print_header, print_row, run_child
+
+# "reuse" gives PyTorch the allocator setting that the pcjax command uses.
+COMPILED = ("eager", "compiled", "compiled, reuse")
+EAGER = ("eager", "eager, reuse")  # Lists of pairs change size, which breaks a compiled graph.
+
+
+def products(*widths):
+    return sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+
+
+# Multiply-adds a point. Backward takes twice the forward's, but only 2 x 128² for a fused pool.
+NARROW = products(3, 64, 128) + products(3, 64, 64, 64, 128) + products(64, 64, 128)
+POINTNET = {
+    "training": 3 * (NARROW + 128 * 1024 + 2 * 128**2),
+    "inference": NARROW + 3 * 128 * 1024,
+}
+WIDE = products(9, 64, 64, 64, 128, 1024, 512, 256, 13)
+
+
+class Case(NamedTuple):
+    config: str
+    batch_size: int
+    points: int
+    steps: int
+    forms: tuple
+    multiply_adds: dict | None = None
+
+
+CASES = {
+    "pointnet": Case("modelnet_center", 32, 1024, 60, COMPILED, POINTNET),
+    "pointwise": Case("modelnet_pointwise", 32, 2048, 30, EAGER),
+    "pointnet_segment": Case(
+        "s3dis_pointnet", 24, 4096, 12, COMPILED, {"training": 3 * WIDE, "inference": WIDE}
+    ),
+    "pointwise_segment": Case("s3dis_pointwise", 8, 4096, 18, EAGER),
+}
+
+
+def matmul_rate():
+    """Multiply-adds a second in one large float32 product: the better of JAX and NumPy."""
+    square = np.ones((3072, 3072), np.float32)
+    on_device, product = jax.device_put(square), jax.jit(lambda x: x @ x)
+    ways = (lambda: square @ square, lambda: product(on_device).block_until_ready())
+    return 3072**3 / min(map(median_seconds, ways))
+
+
+def compare(name, case, data, rate):
+    if name.endswith("_segment"):
+        rows, source = inputs.blocks(next(filter(Path.is_dir, data), None), 2 * case.batch_size)
+    else:
+        path = next(filter(Path.is_file, data), None)
+        rows, source = inputs.shapes(path, 4 * case.batch_size, case.points)
+    print(f"\n{name}: {case.batch_size} x {case.points} points, {source}")
+    print_header("", "training, clouds/s", "inference, clouds/s", "peak GB")
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(path := Path(scratch) / "rows.npy", rows)
+        worker, ours = Path(__file__).with_name("contenders.py"), None
+        for form in ("pcjax", *case.forms):
+            words = form, name, case.config, path, case.batch_size, case.steps
+            output, _, gigabytes = run_child(sys.executable, worker, *words)
+            speeds = json.loads(output)
+            cells = [
+                f"{v:.1f}" + (f" ({ours[k] / v:.1f}x)" if ours else "") for k, v in speeds.items()
+            ]
+            print_row(f"PyTorch {form}" if ours else form, *cells, f"{gigabytes:.1f}")
+            ours = ours or speeds
+    if case.multiply_adds:
+        limits = {key: rate / (count * case.points) for key, count in case.multiply_adds.items()}
+        print_row("matmul limit", *(f"{v:.1f} ({ours[k] / v:.0%})" for k, v in limits.items()), "")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(CASES))
+    parser.add_argument("--data", type=Path, action="append", default=[])
+    args = parser.parse_args()
+    if wrong := [path for path in args.data if not path.exists()] + [*{*args.networks} - {*CASES}]:
+        parser.error(f"there is no {wrong[0]}")
+    rate = matmul_rate()
+    print(f"{jax.devices()[0].device_kind}: {2 * rate / 1e9:.0f} GFLOP/s in a large product")
+    for name in args.networks or CASES:
+        compare(name, CASES[name], args.data, rate)
+
+
+if __name__ == "__main__":
+    main()
