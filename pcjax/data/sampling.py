@@ -13,8 +13,9 @@ def feature(cloud: Cloud, name: str) -> Float[np.ndarray, "points width"]:
     """A field that a network needs."""
     if not cloud.has(name):
         unnamed = any(field.startswith(UNNAMED) for field in cloud.fields)
+        present = ", ".join(["xyz", *filter(cloud.has, cloud.fields)])
         raise InputError(
-            f"it lacks the feature {name}, and has {', '.join(['xyz', *filter(cloud.has, cloud.fields)])}. "
+            f"it lacks the feature {name}, and has {present}. "
             + (NAME_THEM if unnamed else f"Add {name}, or use a model trained without it.")
         )
     table = cloud.field(name)

@@ -61,6 +61,8 @@ def to_cloud(named: Mapping[str, Any], faces: Any = None) -> Cloud:
     labels = None
     if "labels" in known:
         codes = columns[known["labels"][0]]
+        if codes.dtype.kind == "f" and not np.isnan(codes).all():
+            codes = np.where(np.isnan(codes), -1, codes)  # An empty cell is an unlabelled point.
         if codes.dtype.kind in "iub" or (codes.dtype.kind == "f" and (codes % 1 == 0).all()):
             labels = codes.astype(np.int64)
         else:

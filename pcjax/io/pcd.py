@@ -28,6 +28,9 @@ def read(path: Path, _: Sequence[str] | None) -> Cloud:
     if not count:
         raise InputError("it has no points.")
     check_size(count, (5 if end[1] == b"ascii" else 6) / ratio, len(data) - end.end())
+    if end[1] == b"ascii":  # pypcd4 splits at every single space.
+        rows = filter(None, (b" ".join(row.split()) for row in data[end.end() :].splitlines()))
+        data = data[: end.end()] + b"\n".join(rows)
     # pypcd4 refuses the older versions, which only lack optional lines.
     if old := re.search(rb"^VERSION +0?\.[56]\b", data[: end.start()], re.MULTILINE):
         data = data[: old.start()] + b"VERSION 0.7" + data[old.end() :]

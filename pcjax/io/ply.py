@@ -47,13 +47,14 @@ def _read_header(file: BinaryIO) -> tuple[str, list[Element]]:
                 pass
             case ["element", name, rows]:
                 elements.append(Element(name, int(rows), []))
-            case ["property", *kinds, name] if elements and encoding in BYTE_ORDERS:
-                order = BYTE_ORDERS[encoding]
-                types = [
-                    np.dtype(TYPES.get(k, k)).newbyteorder(order) for k in kinds if k != "list"
-                ]
-                length = types[0] if len(types) > 1 else None
-                elements[-1].properties.append(Property(name, types[-1], length))
+            case ["property", *words] if elements and encoding in BYTE_ORDERS:
+                split = 3 if words[0] == "list" else 1
+                *length, dtype = (
+                    np.dtype(TYPES.get(kind, kind)).newbyteorder(BYTE_ORDERS[encoding])
+                    for kind in words[split // 3 : split]
+                )
+                name = " ".join(words[split:])
+                elements[-1].properties.append(Property(name, dtype, length[0] if length else None))
             case ["end_header"] if encoding in BYTE_ORDERS:
                 return encoding, elements
     raise InputError("its header has no format or no end_header. It is truncated or damaged.")

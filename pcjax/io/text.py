@@ -21,8 +21,9 @@ from pcjax.io.columns import (
     to_records,
 )
 
-COMMENTS = ("#", "//", "%")
-MISSING = ("", "na", "n/a", "#n/a", "null")
+SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING = ("", "na", "n/a", "null", *map(str.lower, SHEET_ERRORS))
+COMMENT = re.compile(rf"(?!{'|'.join(map(re.escape, SHEET_ERRORS))})(#|//|%)")
 MAX_PREAMBLE_LINES, MAX_LINE_LENGTH = 1000, 100_000
 PTS_COLUMNS = {4: "x y z intensity", 7: "x y z intensity red green blue"}
 
@@ -43,7 +44,7 @@ def open_text(path: Path) -> TextIO:
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
-    line = re.sub(r"\s(#(?!N/A)|//).*", "", line.rstrip("\n"))
+    line = re.sub(rf"\s(?!%){COMMENT.pattern}.*", "", line.rstrip("\n"))
     if delimiter is None:
         return [cell.strip('"') for cell in line.split()]
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -65,7 +66,7 @@ def _delimiter_of_points(line: str) -> tuple[str | None] | None:
 
     def numbers(delimiter: str | None) -> int:
         cells = _cells(line, delimiter)
-        count = sum(_number(cell) is not None for cell in cells)
+        count = sum(_number(cell) is not None or cell in SHEET_ERRORS for cell in cells)
         return count if count >= 3 or count == 2 > len(cells) - 2 else 0
 
     best = max((";", "\t", ",", "|", None), key=numbers)
@@ -79,7 +80,7 @@ def _layout(file: TextIO) -> Layout:
     ):
         if "\0" in line:
             raise InputError("it is binary or UTF-16, not UTF-8 text. Save it as UTF-8.")
-        if not line.lstrip(' \t"').startswith(COMMENTS) and (found := _delimiter_of_points(line)):
+        if not COMMENT.match(line.lstrip(' \t"')) and (found := _delimiter_of_points(line)):
             break
         preamble.append(line)
     else:
@@ -95,21 +96,23 @@ def _layout(file: TextIO) -> Layout:
             header = names
         elif line.strip(" \t\n,;").isdigit():
             count = int(line.strip(" \t\n,;"))
-        elif len(_cells(line, delimiter)) == len(row) and not line.startswith(COMMENTS):
+        elif len(_cells(line, delimiter)) == len(row) and not COMMENT.match(line):
             unknown_header = unknown_header or _cells(line, delimiter)
     return Layout(len(preamble), delimiter, row, header or unknown_header, count)
 
 
 def _read_quickly(file: TextIO, layout: Layout) -> list[np.ndarray]:
     """A plain table of numbers. Anything else is a ValueError."""
-    table = np.loadtxt(file, delimiter=layout.delimiter, skiprows=layout.skipped, ndmin=2)
+    table = np.loadtxt(
+        file, comments=None, delimiter=layout.delimiter, skiprows=layout.skipped, ndmin=2
+    )
     return list(table.T)
 
 
 def _rows(file: TextIO, layout: Layout, counts: list[int]) -> Iterator[tuple[int, list[str]]]:
     for number, line in itertools.islice(enumerate(file, 1), layout.skipped, None):
         cells = _cells(line.rstrip("\x1a"), layout.delimiter)
-        comment = line.lstrip(' \t"').startswith(COMMENTS) and not line.startswith("#N/A")
+        comment = COMMENT.match(line.lstrip(' \t"'))
         if counts and len(cells) == 1 and cells[0].isdigit():
             counts.append(int(cells[0]))  # A PTS file has a count before each scan.
         elif cells and not comment and cells != layout.header:

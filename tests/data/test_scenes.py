@@ -200,6 +200,7 @@ def test_class_names_come_with_or_without_codes(tmp_path):
     for text, names in (
         ("\ufefffloor\r\n2nd floor\r\n\r\n", {0: "floor", 1: "2nd floor"}),
         ("2,ground\n\n65: low tree\n", {2: "ground", 65: "low tree"}),
+        ('"2.0","ground",\n,\n', {2: "ground"}),
         ("floor\n\nwall\n", "line 2 is blank"),
         ("2 ground\nroof\n", "has no code"),
     ):

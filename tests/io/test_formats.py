@@ -176,3 +176,15 @@ def test_files_from_other_programs(real_data):
         )
     meshes = [pcjax.read(path) for path in (real_data / "modelnet_off").rglob("*.off")]
     assert len(meshes) == 62 and all(len(mesh.faces) for mesh in meshes)
+
+
+def test_loose_spaces_in_pcd_rows_and_ply_names(tmp_path):
+    (tmp_path / "a.pcd").write_text(
+        "VERSION 0.7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 2\nHEIGHT 1\n"
+        "POINTS 2\nDATA ascii\n1  2\t3 \n  \n4 5 6 \n"
+    )
+    assert pcjax.read(tmp_path / "a.pcd").points.tolist() == [[1, 2, 3], [4, 5, 6]]
+    columns = "".join(f"property float {name}\n" for name in ("x", "y", "z", "Echo width"))
+    text = f"ply\nformat ascii 1.0\nelement vertex 1\n{columns}end_header\n1 2 3 4\n"
+    (tmp_path / "a.ply").write_text(text)
+    assert pcjax.read(tmp_path / "a.ply").fields["echo_width"].tolist() == [4]

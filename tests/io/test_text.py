@@ -69,3 +69,13 @@ def test_unnamed_columns_are_guessed_only_when_unmistakable(tmp_path):
 def test_an_empty_cell_is_nan(tmp_path):
     points = read(tmp_path, "x,y,z\n1,,3\n4,5,6\n").points
     np.testing.assert_array_equal(points, [[1, np.nan, 3], [4, 5, 6]])
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_spreadsheet_error_is_a_missing_value_and_not_a_comment(place, tmp_path):
+    rows = ["1,2,3,7", "4,5,6,"]
+    rows.insert(place, "#DIV/0!,8,9,2")
+    (tmp_path / "a.csv").write_text("\n".join(["x,y,z,label", *rows]))
+    cloud = pcjax.read(tmp_path / "a.csv")
+    np.testing.assert_array_equal(cloud.points[place], [np.nan, 8, 9])
+    assert np.delete(cloud.labels, place).tolist() == [7, -1]

@@ -21,8 +21,9 @@ def class_names(path: Path) -> dict[int, str]:
         lines = path.read_text("utf-8-sig").strip().splitlines() if path.is_file() else []
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    named = list(filter(None, lines := list(map(str.strip, lines))))
-    coded = [re.fullmatch(r"(-?\d+)[\s,;:=]+(.+)", line) for line in named]
+    lines = [line.replace('"', "").strip(" \t,;") for line in lines]
+    named = list(filter(None, lines))
+    coded = [re.fullmatch(r"(-?\d+)(?:\.0+)?[\s,;:=]+(.+)", line) for line in named]
     if not any(coded):
         if "" in lines:
             raise InputError(

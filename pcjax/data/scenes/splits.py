@@ -1,6 +1,5 @@
 """Splitting by scene, or by region where there is only one scene, so that no point is shared."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence, Sized
 
@@ -25,7 +24,9 @@ def _region(file: SceneFile, up: str, fraction: float, held: bool) -> Cloud:
         beyond = along > np.quantile(along, 1 - fraction)
         if not beyond.any():
             raise InputError("it is the only scene, and is too small to split. Add another.")
-    return dataclasses.replace(cloud.select(finite[beyond == held]), las=None)
+    # What the file leaves unfilled is judged on all of it, and not on the region.
+    fields = {name: cloud.fields[name] for name in filter(cloud.has, cloud.fields)}
+    return Cloud(cloud.points, fields, cloud.labels).select(finite[beyond == held])
 
 
 def hold_out(scenes: Scenes, fraction: float, seed: int, up: str) -> tuple[Scenes, Scenes, str]:
