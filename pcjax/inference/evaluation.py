@@ -1,5 +1,6 @@
 """Scoring a model on labelled clouds."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from pcjax import metrics, parallel
 from pcjax.data.batch import Source
-from pcjax.data.scenes.block_source import BlockSource
+from pcjax.data.scenes.block_source import BlockSource, cut_scenes
 from pcjax.data.scenes.survey import SceneFile, read_labelled
 from pcjax.errors import InputError
 from pcjax.inference import scenes
@@ -77,7 +78,7 @@ def evaluate(
     blocks: bool = False,
     options: scenes.Options | None = None,
 ) -> dict[str, Any]:
-    """The contents of `results.json`.
+    """The contents of `results.json`, for a split of a data set or for a list of scenes.
 
     With several votes, an object's scores are of logits summed over that many even turns about the
     up axis, and `without_voting` has the plain ones. Scenes are labelled as `options` says, and
@@ -86,12 +87,15 @@ def evaluate(
     protocol: dict[str, Any]
     if not model.codes:
         results, protocol = _object_results(model, source, votes), {"votes": votes}
-    elif isinstance(source, BlockSource):
+    elif not isinstance(source, Source):
         options = options or scenes.Options(model.preprocessing.up)
-        results = _scene_scores(model, source.scenes, options)
+        is_cut = isinstance(source, BlockSource)
+        results = _scene_scores(model, source.scenes if is_cut else source, options)
         protocol = {"points": SCENES, "overlap": options.overlap, "smoothing": options.smoothing}
         if blocks:
-            results["block_level"] = _block_scores(model, source)
+            settings = dataclasses.replace(model.preprocessing, up=options.up)
+            cut = source if is_cut else cut_scenes(source, settings, model.codes, thin=False)
+            results["block_level"] = _block_scores(model, cut)
     else:
         results, protocol = _block_scores(model, source), {"points": BLOCKS}
     results["protocol"] = {

@@ -14,7 +14,6 @@ from pcjax.data.batch import Source
 from pcjax.data.loading import load_dataset, recognize, turned
 from pcjax.data.scenes import folder as scene_folder
 from pcjax.data.scenes import s3dis
-from pcjax.data.scenes.block_source import cut_scenes
 from pcjax.errors import InputError
 from pcjax.inference.model import Model
 
@@ -72,8 +71,7 @@ def _scenes(model: Any, root: Path, name: str, area: int, up: str, columns: str)
     else:
         listing = scene_folder.list_scenes(root, up, columns)
     files = listing.test or [*listing.train, *listing.validation]
-    source = cut_scenes(files, dataclasses.replace(model.preprocessing, up=up), model.codes, False)
-    return source, f"{listing.description}, {'test' if listing.test else 'all'} scenes"
+    return files, f"{listing.description}, {'test' if listing.test else 'all'} scenes"
 
 
 def _check_classes(model: Model, root: Path, classes: tuple[str, ...]) -> None:

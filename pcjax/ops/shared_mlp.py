@@ -97,7 +97,9 @@ def _project_backward(saved: Any, cotangents: Any) -> Any:
         through_moments = norm.keep_real(d_mean[None] + 2 * d_squares[None] * deviation, mask)
         d_output, kernel = d_output.astype(mean.dtype) + through_moments, _kernel(shared, own)
         inputs, pull = jax.vjp(norm.activate, linear, shared.affine)
-        d_linear, d_affine = pull(norm.matmul(d_output, kernel.T, kernel.dtype))
+        d_linear, d_affine = pull(
+            norm.matmul(d_output, kernel.T, kernel.dtype).astype(inputs.dtype)
+        )
         d_kernel = norm.matmul(inputs.T, d_output, kernel.dtype)
         d_shared = Weights(d_affine, None if shared.kernel is None else d_kernel, None)
         d_offset = None if own.offset is None else d_output.sum(0)

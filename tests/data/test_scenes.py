@@ -191,6 +191,8 @@ def test_unusable_scene_folders_name_the_cause(tmp_path):
         load("scenes", tmp_path, ignore=(2, 6))
     with pytest.raises(InputError, match="lacks the feature intensity"):  # It is zero throughout.
         load("scenes", tmp_path, features="intensity")
+    with pytest.raises(InputError, match="one unit"):
+        load("scenes", tmp_path, block_size=0.01)
     with pytest.raises(InputError, match="names attic"):
         load("scenes", tmp_path, validation_scenes="attic")
 

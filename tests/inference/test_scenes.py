@@ -144,8 +144,9 @@ def test_evaluate_and_inspect_take_scene_folders(run, tiles, tiles_run, tmp_path
     cloud = tile(9)
     cloud.labels[:100] = 17
     pcjax.write(tmp_path / "new.ply", cloud)
-    status, out, _ = run("evaluate", f"--model={tiles_run}", f"--data={tmp_path}", "--overlap=1")
+    status, out, _ = run("evaluate", f"--model={tiles_run}", f"--data={tmp_path}", "--blocks")
     assert status == 0 and "of 6400 points" in out and "(not in training) IoU   0.0%" in out
+    assert "Block-level protocol" in out
     report = json.loads(run("inspect", tiles, "--json")[1])
     assert list(report["classes"]) == ["ground", "roof", "tree"] and not report["errors"]
 

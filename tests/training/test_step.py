@@ -46,13 +46,18 @@ def test_one_device_and_four_agree(network):
     # SGD, because Adam would blow up the rounding noise of gradients that are exactly zero.
     pointnet = tiny_pointnet(optimizer__name="sgd", model__transforms=True, loss__center_weight=0.1)
     configs = {"pointnet": pointnet, "pointwise": tiny_pointwise()}
-    recipe, source, state = prepare(configs.get(network) or tiny_rooms(network))
+    config = configs.get(network) or tiny_rooms(network)
+    if "dtype" in config.model:
+        config.model.dtype = "float64"  # In float32, rounding can flip a ReLU or a maximum.
     assert jax.local_device_count() == 4
-    expected, _ = run_on_one_device(recipe, source, state, 2)
-    got, *_ = run_on_all_devices(recipe, source, state, 2)
+    with jax.enable_x64():
+        recipe, source, state = prepare(config)
+        state = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, state)
+        expected, _ = run_on_one_device(recipe, source, state, 2)
+        got, *_ = run_on_all_devices(recipe, source, state, 2)
     assert np.abs(got.centers).max() > 0.01 and got.step == 2
     for ours, theirs in zip(*map(jax.tree.leaves, (got, expected)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-3 * max(np.abs(theirs).max(), 0.01))
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * max(np.abs(theirs).max(), 0.01))
 
 
 def test_point_losses_are_weighted_means_over_counted_points():

@@ -58,11 +58,6 @@ def _split(listing: SceneListing, settings: Any, seed: int) -> SceneListing:
     return dataclasses.replace(listing, description=description, **parts)
 
 
-def _survey_all(scenes: Sequence[SceneFile], up: str) -> list[Survey]:
-    bar = tqdm.auto.tqdm(scenes, "Reading", unit="scene", disable=None, leave=False)
-    return [survey(file, up) for file in bar]
-
-
 def _codes(
     listing: SceneListing, surveys: Sequence[Survey], ignored: tuple[int, ...]
 ) -> LabelCodes:
@@ -82,31 +77,35 @@ def _codes(
     return LabelCodes(tuple(sorted(seen)), ignored)
 
 
-def _blocks(
-    listing: SceneListing, surveys: Sequence[Survey], wanted: float, like: Preprocessing | None
-) -> Blocks:
+def _typical_size(surveys: Sequence[Survey]) -> float:
+    sizes, weights = zip(*((f.block_size, sum(f.counts.values())) for f in surveys), strict=True)
+    return float(f"{np.quantile(sizes, 0.5, weights=weights, method='inverted_cdf'):.2g}")
+
+
+def _blocks(listing: SceneListing, size: float, like: Preprocessing | None) -> Blocks:
     if listing.benchmark:
-        if not wanted:
-            raise InputError("data.block_size must be set for this data set, in metres.")
-        return Blocks(wanted, SPACING)
-    sizes = np.array([facts.block_size for facts in surveys])
-    weights = [sum(facts.counts.values()) for facts in surveys]
-    typical = np.quantile(sizes, 0.5, weights=weights, method="inverted_cdf")
-    for file, size, points in zip(listing.train, sizes, weights, strict=True):
-        if points >= 1000 and not 1 / UNIT_JUMP < size / typical < UNIT_JUMP:
-            raise InputError(
-                f"{file.paths[0]} is about {size / typical:.3g} times the scale of the other "
-                "scenes. Convert them all to one unit."
-            )
-    size, before = wanted or float(f"{typical:.2g}"), like.blocks if like else None
+        return Blocks(size, SPACING)
+    before = like.blocks if like else None
     unit = size / (before.size / before.unit if before else FREE_BLOCK_UNITS)
     return Blocks(size, SPACING * unit, unit, before.ground if before else "block")
+
+
+def _check_unit(file: SceneFile, facts: Survey, size: float) -> None:
+    points = sum(facts.counts.values())
+    if points >= 1000 and not 1 / UNIT_JUMP < facts.block_size / size < UNIT_JUMP:
+        raise InputError(
+            f"{file.paths[0]}: its {points:,} points and their extent suit blocks of side "
+            f"{facts.block_size:.2g}, but the blocks have side {size:g}. Give all scenes one unit "
+            "(metres for the papers' configs), or change data.block_size."
+        )
 
 
 def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing | None) -> Dataset:
     """Reads and cuts the scenes. With `like`, automatic settings follow that model's."""
     listing = _split(listing, settings, seed)
-    surveys = _survey_all([*listing.train, *listing.validation, *listing.test], listing.up)
+    files = [*listing.train, *listing.validation, *listing.test]
+    bar = tqdm.auto.tqdm(files, "Reading", unit="scene", disable=None, leave=False)
+    surveys = [survey(file, listing.up) for file in bar]
     if non_finite := sum(facts.non_finite for facts in surveys):
         log.info("Left out %d points with NaN or infinite coordinates", non_finite)
     features = feature_names(settings.features)
@@ -116,9 +115,11 @@ def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing |
     if SIZE in features:
         raise InputError("data.features has size, which is for objects. Scenes keep their scale.")
 
-    surveys = surveys[: len(listing.train)]
-    codes = _codes(listing, surveys, tuple(settings.ignore))
-    blocks = _blocks(listing, surveys, settings.block_size, like)
+    training = surveys[: len(listing.train)]
+    codes = _codes(listing, training, tuple(settings.ignore))
+    blocks = _blocks(listing, settings.block_size or _typical_size(training), like)
+    for file, facts in zip(files, surveys, strict=True):
+        _check_unit(file, facts, blocks.size)
     preprocessing = Preprocessing(settings.num_points, listing.up, features, blocks=blocks)
     train, validation, test = (
         cut_scenes(scenes, preprocessing, codes, thin=not listing.benchmark) if scenes else None
