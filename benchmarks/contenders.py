@@ -1,4 +1,7 @@
-"""Times one network in one framework, in a process of its own. Prints clouds a second as JSON."""
+"""Times one network in one framework, in a process of its own.
+
+Prints, as JSON: clouds a second in training and in inference, and a training step's gigabytes.
+"""
 
 import itertools
 import json
@@ -8,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import median_seconds
+from timing import median_seconds, working_gigabytes
 
 
 def labels_for(name, rows):
@@ -18,6 +21,8 @@ def labels_for(name, rows):
 
 def time_pcjax(name, config_name, rows, batch_size, steps):
     """Training is read from the log of the real loop; inference includes the host's share."""
+    import jax
+
     import pcjax
     from pcjax import runtime
 
@@ -28,7 +33,9 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
     from pcjax.models import build_network
     from pcjax.training.loop import fit
     from pcjax.training.metrics_log import read_rows
+    from pcjax.training.state import initial_state
     from pcjax.training.step import Recipe
+    from pcjax.training.stepper import Stepper
 
     (labels, classes), every = labels_for(name, rows), steps // 6
     overrides = {"batch_size": batch_size, "steps": steps, "log_every_steps": every}
@@ -45,7 +52,15 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
         model, _ = fit(recipe, dataset, Path(folder), None)
         speeds = [row["clouds_per_second"] for row in read_rows(Path(folder))[1:]]
     seconds = median_seconds(lambda: model.forward(source))
-    return {"training": statistics.median(speeds), "inference": len(rows) / seconds}
+
+    fresh = jax.jit(lambda batch: initial_state(recipe.network, recipe.optimizer, batch, 0))
+    stepper = Stepper(recipe, source, fresh(source.batch(np.arange(1))), 0)
+
+    def step():
+        list(stepper.advance(stepper.step + 1, stop=lambda: False))
+
+    step()
+    return statistics.median(speeds), len(rows) / seconds, working_gigabytes(step)
 
 
 def time_torch(name, form, rows, batch_size):
@@ -80,8 +95,9 @@ def time_torch(name, form, rows, batch_size):
         forward(next(batches)[0])[0].cpu()
 
     training = batch_size / median_seconds(train, warmups=2)
+    gigabytes = working_gigabytes(train)
     model.eval()
-    return {"training": training, "inference": batch_size / median_seconds(infer, warmups=2)}
+    return training, batch_size / median_seconds(infer, warmups=2), gigabytes
 
 
 if __name__ == "__main__":

@@ -13,8 +13,11 @@ from typing import NamedTuple
 
 import inputs
 import jax
+import jax.numpy as jnp
 import numpy as np
 from timing import median_seconds, print_header, print_row, run_child
+
+from pcjax import runtime
 
 # "reuse" gives PyTorch the allocator setting that the pcjax command uses.
 COMPILED = ("eager", "compiled", "compiled, reuse")
@@ -54,11 +57,16 @@ CASES = {
 
 
 def matmul_rate():
-    """Multiply-adds a second in one large float32 product: the better of JAX and NumPy."""
-    square = np.ones((3072, 3072), np.float32)
-    on_device, product = jax.device_put(square), jax.jit(lambda x: x @ x)
-    ways = (lambda: square @ square, lambda: product(on_device).block_until_ready())
-    return 3072**3 / min(map(median_seconds, ways))
+    """Multiply-adds a second on all devices, in the float32 product of the best of a few sizes."""
+
+    def rate(size):
+        repeats = max(2**35 // size**3, 1)
+        squares = jnp.full((jax.local_device_count(), size, size), 1 / size, jnp.float32)
+        power = jax.pmap(lambda x: jax.lax.fori_loop(0, repeats, lambda _, y: y @ x, x))
+        seconds = median_seconds(lambda: power(squares).block_until_ready())
+        return len(squares) * repeats * size**3 / seconds
+
+    return max(map(rate, (256, 512, 1024, 4096)))
 
 
 def compare(name, case, data, rate):
@@ -68,22 +76,26 @@ def compare(name, case, data, rate):
         path = next(filter(Path.is_file, data), None)
         rows, source = inputs.shapes(path, 4 * case.batch_size, case.points)
     print(f"\n{name}: {case.batch_size} x {case.points} points, {source}")
-    print_header("", "training, clouds/s", "inference, clouds/s", "peak GB")
+    print_header("", "training, clouds/s", "inference, clouds/s", "a step, GB", "process, GB")
     with tempfile.TemporaryDirectory() as scratch:
         np.save(path := Path(scratch) / "rows.npy", rows)
         worker, ours = Path(__file__).with_name("contenders.py"), None
         for form in ("pcjax", *case.forms):
             words = form, name, case.config, path, case.batch_size, case.steps
             output, _, gigabytes = run_child(sys.executable, worker, *words)
-            speeds = json.loads(output)
-            cells = [
-                f"{v:.1f}" + (f" ({ours[k] / v:.1f}x)" if ours else "") for k, v in speeds.items()
-            ]
-            print_row(f"PyTorch {form}" if ours else form, *cells, f"{gigabytes:.1f}")
+            training, inference, step = json.loads(output)
+            speeds = {"training": training, "inference": inference}
+            ratios = {k: f" ({ours[k] / v:.1f}x)" if ours else "" for k, v in speeds.items()}
+            cells = [f"{speed:.1f}{ratios[key]}" for key, speed in speeds.items()]
+            print_row(
+                f"PyTorch {form}" if ours else form, *cells, f"{step:.2f}", f"{gigabytes:.1f}"
+            )
             ours = ours or speeds
     if case.multiply_adds:
         limits = {key: rate / (count * case.points) for key, count in case.multiply_adds.items()}
-        print_row("matmul limit", *(f"{v:.1f} ({ours[k] / v:.0%})" for k, v in limits.items()), "")
+        print_row(
+            "matmul limit", *(f"{v:.1f} ({ours[k] / v:.0%})" for k, v in limits.items()), "", ""
+        )
 
 
 def main():
@@ -93,8 +105,9 @@ def main():
     args = parser.parse_args()
     if wrong := [path for path in args.data if not path.exists()] + [*{*args.networks} - {*CASES}]:
         parser.error(f"there is no {wrong[0]}")
+    runtime.configure()
     rate = matmul_rate()
-    print(f"{jax.devices()[0].device_kind}: {2 * rate / 1e9:.0f} GFLOP/s in a large product")
+    print(f"{jax.devices()[0].device_kind}: {2 * rate / 1e9:.0f} GFLOP/s in plain products")
     for name in args.networks or CASES:
         compare(name, CASES[name], args.data, rate)
 

@@ -1,9 +1,12 @@
-"""Clocks, child processes and tables."""
+"""Clocks, memory, child processes and tables. Memory is the host's, as Linux counts it."""
 
+import ctypes
 import os
+import re
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
 
 def median_seconds(work, repeats=5, warmups=1):
@@ -16,8 +19,21 @@ def median_seconds(work, repeats=5, warmups=1):
     return statistics.median(seconds[warmups:])
 
 
+def working_gigabytes(work):
+    """How far resident memory rises during `work`, after the allocator has let go of its spare."""
+
+    def status(key):
+        return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = status("VmRSS")
+    work()
+    return status("VmHWM") - before
+
+
 def run_child(*command):
-    """A whole process's output, seconds, and peak resident gigabytes (as Linux counts them)."""
+    """A whole process's output, seconds, and peak resident gigabytes."""
     start = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as child:
         output = child.stdout.read()
