@@ -18,7 +18,7 @@ from pcjax.io.formats import naming
 
 MAX_CLASSES = 1000
 SAMPLE_POINTS = 100_000
-BLOCK_POINTS = 16_384  # A block holds about this many points, or more if it would be too slender:
+BLOCK_POINTS = 4096  # A block holds about this many points, or more if it would be too slender:
 LEAST_SIDE = 0.65  # of its height
 
 
