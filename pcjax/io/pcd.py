@@ -13,28 +13,34 @@ from pcjax.errors import InputError
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import check_size, to_cloud, to_columns
 
-MAX_LZF_RATIO = 90
+MAX_HEADER_BYTES, MAX_LZF_RATIO = 65536, 90
 CHANNELS = {"red": 16, "green": 8, "blue": 0}  # bit offsets in PCL's packed colour
 
 
 def read(path: Path, _: Sequence[str] | None) -> Cloud:
     """Organised clouds are flattened, with their NaN rows."""
-    data = path.read_bytes()
-    end = re.search(rb"^DATA +(\w+)[ \r]*\n", data[:65536], re.MULTILINE)
-    claimed = re.search(rb"^POINTS +(\d+)", data[:65536], re.MULTILINE)
+    with path.open("rb") as file:
+        return _read(file, path.stat().st_size)
+
+
+def _read(file: Any, size: int) -> Cloud:
+    start = file.read(MAX_HEADER_BYTES)
+    end = re.search(rb"^DATA +(\w+)[ \r]*\n", start, re.MULTILINE)
+    claimed = re.search(rb"^POINTS +(\d+)", start, re.MULTILINE)
     if end is None or claimed is None:
         raise InputError("its header has no POINTS or no DATA line. It is truncated, or not PCD.")
     count, ratio = int(claimed[1]), MAX_LZF_RATIO if b"compressed" in end[1] else 1
     if not count:
         raise InputError("it has no points.")
-    check_size(count, (5 if end[1] == b"ascii" else 6) / ratio, len(data) - end.end())
-    if end[1] == b"ascii":  # pypcd4 splits at every single space.
-        rows = filter(None, (b" ".join(row.split()) for row in data[end.end() :].splitlines()))
-        data = data[: end.end()] + b"\n".join(rows)
-    # pypcd4 refuses the older versions, which only lack optional lines.
-    if old := re.search(rb"^VERSION +0?\.[56]\b", data[: end.start()], re.MULTILINE):
-        data = data[: old.start()] + b"VERSION 0.7" + data[old.end() :]
-    file: Any = io.BytesIO(data)
+    check_size(count, (5 if end[1] == b"ascii" else 6) / ratio, size - end.end())
+    # pypcd4 refuses the older versions, which only lack optional lines, and loose spaces in rows.
+    header = re.sub(rb"(?m)^VERSION +0?\.[56]\b", b"VERSION 0.7", start[: end.end()])
+    if end[1] == b"ascii" or not start.startswith(header):
+        body = start[end.end() :] + file.read()
+        if end[1] == b"ascii":
+            body = b"\n".join(filter(None, (b" ".join(row.split()) for row in body.splitlines())))
+        file = io.BytesIO(header + body)
+    file.seek(0)
     records = np.atleast_1d(pypcd4.PointCloud.from_fileobj(file).pc_data)
     if len(records) != count:
         raise InputError(f"it is truncated: {len(records):,} of {count:,} points.")
