@@ -1,12 +1,13 @@
 """Clocks, memory, child processes and tables. Memory is the host's, as Linux counts it."""
 
-import ctypes
 import os
 import re
 import statistics
 import subprocess
 import time
 from pathlib import Path
+
+from pcjax.allocator import release_freed_memory
 
 
 def median_seconds(work, repeats=5, warmups=1):
@@ -25,7 +26,7 @@ def working_gigabytes(work):
     def status(key):
         return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
 
-    ctypes.CDLL(None).malloc_trim(0)
+    release_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS")
     work()

@@ -10,6 +10,7 @@ import numpy as np
 import tqdm.auto
 from jaxtyping import Float, Int
 
+from pcjax.allocator import release_freed_memory
 from pcjax.data.preprocessing import Blocks
 from pcjax.data.scenes import grid, scene
 from pcjax.data.scenes.block_source import block_batch
@@ -50,7 +51,9 @@ def label_scene(
     prepared = scene.prepare(cloud, blocks, settings.fields, options.up, True, options.scale)
     corners = grid.covering_corners(prepared.rows, prepared.extent, blocks.size, options.overlap)
     _check_unit(prepared, len(corners) / options.overlap, blocks)
+    release_freed_memory()
     odds = _blend(forward, prepared, corners, options.progress)
+    release_freed_memory()
     if options.smoothing:
         _smooth(odds, prepared.rows[:, :3], SMOOTHING_SIDE * blocks.unit)
     classes, best = np.zeros(odds.shape[1] + 1, np.int32), odds[0].copy()

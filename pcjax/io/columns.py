@@ -82,7 +82,10 @@ def to_cloud(named: Mapping[str, Any], faces: Any = None) -> Cloud:
     for name, values in columns.data.items():
         if name not in used:  # A column may not pass for a known field, whose scale it lacks.
             fields[f"extra_{name}" if name in SPELLINGS else name] = values
-    return Cloud(_stack(columns, known["points"], np.float64), fields, labels, faces)
+    points = np.empty((len(columns[known["points"][0]]), 3))
+    for axis, name in enumerate(known["points"]):
+        points[:, axis] = columns.pop(name)  # The fields keep `columns` alive.
+    return Cloud(points, fields, labels, faces)
 
 
 def name_columns(columns: Sequence[np.ndarray], names: Sequence[str] | None) -> dict[str, Any]:
