@@ -12,5 +12,5 @@ def get_config():
     config.loss.update(center_weight=0.0005, label_smoothing=0.2)
     config.optimizer.update(name="adamw", learning_rate=2e-3, weight_decay=0.05)
     config.optimizer.update(schedule="cosine", warmup_fraction=0.02)
-    config.train.update(epochs=20, norm_decay=0.9)
+    config.train.update(epochs=45, norm_decay=0.9)
     return config

@@ -28,7 +28,6 @@ _POINTWISE_TRUNK = {
 }
 _HYBRID_TRUNK = {
     "cell_size": 0.12,
-    "shape_dilations": (1,),  # whose cells describe the shape around each point
     "width": 64,  # of the first layer and the residual blocks
     "block_dilations": (),  # a residual pointwise convolution for each
     "block_channels": 16,  # what a block's convolution reads

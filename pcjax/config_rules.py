@@ -73,7 +73,6 @@ RULES: dict[str, Rule] = {
     "model.head_width": POSITIVE,
     "model.context_widths": _counts(1),
     "model.cell_size": POSITIVE,
-    "model.shape_dilations": _counts(1),
     "model.width": POSITIVE,
     "model.block_dilations": _counts(0),
     "model.block_channels": POSITIVE,

@@ -29,7 +29,6 @@ class HybridTrunk(nn.Module):
 
     classes: int
     cell_size: float = 0.12
-    shape_dilations: Sequence[int] = (1,)
     width: int = 64
     block_dilations: Sequence[int] = ()
     block_channels: int = 16
@@ -43,12 +42,12 @@ class HybridTrunk(nn.Module):
         """Each point's local features, the pooled ones, and the capacity that was needed."""
         mask: Any = batch.mask
         points, features = (keep_real(jnp.asarray(x), mask) for x in (batch.points, batch.features))
-        dilations = sorted({*self.shape_dilations, *self.block_dilations})
+        dilations = sorted({1, *self.block_dilations})
         found = ops.neighbor_cells(points, self.cell_size, dilations, mask=mask, capacity=capacity)
         cells = dict(zip(dilations, found, strict=True))
-        shapes = [local_shape(points, cells[d], d * self.cell_size) for d in self.shape_dilations]
+        shape = local_shape(points, cells[1], self.cell_size)
         # Coordinates and features are few beside the shape's channels, so they are amplified.
-        inputs = jnp.concatenate([*shapes, points / self.cell_size, 4 * features], -1)
+        inputs = jnp.concatenate([shape, points / self.cell_size, 4 * features], -1)
         local = PointUnit(self.width, name="first")(Deferred(inputs), mask, training)
 
         for index, dilation in enumerate(self.block_dilations):

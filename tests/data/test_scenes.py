@@ -59,8 +59,8 @@ def test_blocks_hold_their_points_and_every_tiling_covers_all(seed):
 def test_s3dis_blocks_are_pointnets(tmp_path):
     room = sample_room(0, density=150)
     room.points = room.points.round(3) + 7
-    for name in ("Area_1_office_1.ply", "Area_6_office_1.ply"):
-        pcjax.write(tmp_path / name, room)
+    pcjax.write(tmp_path / "Area_1_office_1.ply", room)
+    pcjax.write(tmp_path / "Area_6_office_1.ply", sample_room(1, density=150))
     source = load("s3dis", tmp_path).train
     xyz = room.points - room.points.min(0)
     extent, expected = xyz.max(0), []
@@ -82,7 +82,7 @@ def test_raw_s3dis_keeps_a_room_with_damaged_lines(tmp_path, caplog):
         root.mkdir(parents=True)
         (root.parent / "office_1.txt").write_text("0 0 0 1 1 1\n")
         (root / "stairs_1.txt").write_text("\n2 2 1 0 0 255\n")
-        (root / "wall_3 (1).txt").write_text("1 0 2 9 9 9\n")
+        (root / "wall_3 (1).txt").write_text(f"1 0 {area} 9 9 9\n")
         (root / "ceiling_1.txt").write_bytes(
             b"0 0 3 1 2 3\n1 1 3 185\x00187 182\n1 1\x100 3 1 2 3\n"
         )
@@ -195,6 +195,9 @@ def test_unusable_scene_folders_name_the_cause(tmp_path):
         load("scenes", tmp_path, block_size=0.01)
     with pytest.raises(InputError, match="names attic"):
         load("scenes", tmp_path, validation_scenes="attic")
+    pcjax.write(tmp_path / "copy.ply", pcjax.read(tmp_path / "good.las"))
+    with pytest.raises(InputError, match="same points as the training scene"):
+        load("scenes", tmp_path)
 
 
 def test_class_names_come_with_or_without_codes(tmp_path):

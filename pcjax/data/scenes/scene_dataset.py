@@ -100,6 +100,17 @@ def _check_unit(file: SceneFile, facts: Survey, size: float) -> None:
         )
 
 
+def _check_apart(files: Sequence[SceneFile], surveys: Sequence[Survey], training: int) -> None:
+    """A labelled copy that was left in the folder would put a test scene into training."""
+    seen = {facts.digest: file for file, facts in zip(files[:training], surveys, strict=False)}
+    for file, facts in zip(files[training:], surveys[training:], strict=True):
+        if twin := seen.get(facts.digest):
+            raise InputError(
+                f"{file.paths[0]} is held out, but has the same points as the training scene "
+                f"{twin.paths[0]}. Remove one of them."
+            )
+
+
 def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing | None) -> Dataset:
     """Reads and cuts the scenes. With `like`, automatic settings follow that model's."""
     listing = _split(listing, settings, seed)
@@ -116,6 +127,7 @@ def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing |
         raise InputError("data.features has size, which is for objects. Scenes keep their scale.")
 
     training = surveys[: len(listing.train)]
+    _check_apart(files, surveys, len(training))
     codes = _codes(listing, training, tuple(settings.ignore))
     blocks = _blocks(listing, settings.block_size or _typical_size(training), like)
     for file, facts in zip(files, surveys, strict=True):

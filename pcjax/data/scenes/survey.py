@@ -1,5 +1,6 @@
 """What a labelled scene holds, and the block size that suits it."""
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -38,6 +39,7 @@ class Survey(NamedTuple):
     fields: list[str]
     block_size: float
     non_finite: int
+    digest: str  # of the coordinates
 
 
 def read_labelled(file: SceneFile) -> Cloud:
@@ -86,7 +88,9 @@ def survey(file: SceneFile, up: str) -> Survey:
             points = turn_upright(cloud.points[some], up, "z", False)
             size = _block_size(points, len(finite) / len(some))
         pairs = list(zip(codes.tolist(), counts.tolist(), strict=True))
-        facts = pairs, list(filter(cloud.has, cloud.fields)), size, len(cloud.points) - len(finite)
+        digest = hashlib.sha256(np.ascontiguousarray(cloud.points).data).hexdigest()
+        fields, non_finite = list(filter(cloud.has, cloud.fields)), len(cloud.points) - len(finite)
+        facts = pairs, fields, size, non_finite, digest
         write_json(folder / "survey.json", facts)
 
     folder = prepared_folder(file.paths, ["survey", file.variant, up], write)
