@@ -158,7 +158,8 @@ def test_a_folder_gives_the_same_blocks_in_metres_and_millimetres(tmp_path):
             pcjax.write(tmp_path / f"{unit}/{seed}.ply", room)
         found.append(load("scenes", tmp_path / str(unit)))
     metres, millimetres = (dataset.preprocessing.blocks.size for dataset in found)
-    assert 1.5 < metres < 3 and millimetres == pytest.approx(1000 * metres)
+    assert 0.5 * 2.5 < metres < 0.65 * 3.2  # The rooms' height sets it.
+    assert millimetres == pytest.approx(1000 * metres)
     assert found[0].preprocessing.features == ("colors",)
     first, second = (dataset.train.batch(np.arange(2), (0, 1)).points for dataset in found)
     np.testing.assert_allclose(first.std(1), second.std(1), atol=0.03)

@@ -159,6 +159,17 @@ def test_a_segmenter_exports_with_a_free_point_count(run, model, tiles_run, tmp_
     np.testing.assert_allclose(exported.call(rows), expected.logits[:, :77], atol=1e-3)
 
 
+def test_a_segmenter_is_fine_tuned_on_other_codes(model, tiles, tiles_run, tmp_path):
+    config = pcjax.load_config("folder_segment", {"train.init_from": str(tiles_run)})
+    config.data.update(dir=str(tiles), num_points=512, block_size=20.0, ignore=(6,))
+    config.train.update(batch_size=4, steps=1)
+    pcjax.train(config, tmp_path)
+    tuned = pcjax.load(tmp_path)
+    assert (tuned.codes.known, tuned.codes.unlabelled) == ((2, 65), 6)
+    kernels = (m.weights["params"]["first"]["kernel"] for m in (tuned, model))
+    np.testing.assert_allclose(*kernels, atol=1e-3)
+
+
 def test_each_model_refuses_the_other_task(model, scans_run):
     with pytest.raises(InputError, match="each point of a scene"):
         model.classify(np.eye(3))
