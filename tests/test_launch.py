@@ -13,7 +13,7 @@ from pcjax.config import flatten
 from pcjax.config_rules import check_config
 from pcjax.main import main
 from reproduction import command, figures, report, runs
-from reproduction.lines import lines
+from reproduction.lines import Line, lines
 from reproduction.tables import TABLES
 
 LAUNCH = Path(__file__).parent.parent / "launch"
@@ -53,7 +53,7 @@ def test_a_table_goes_on_where_it_stopped_and_gives_mean_and_spread(tmp_path, mo
     words += [f"--data={data}", f"--workdir={tmp_path}"]
     with pytest.raises(SystemExit):
         command.main(words)
-    assert command.main(words) == 0 and len(trained) == 2
+    assert command.main([*words, "--only=PointNet with center loss"]) == 0 and len(trained) == 2
     first, second = (
         100 * json.loads(path.read_text())["overall_accuracy"]
         for path in tmp_path.glob("*/results.json")
@@ -68,6 +68,21 @@ def test_a_table_goes_on_where_it_stopped_and_gives_mean_and_spread(tmp_path, mo
     assert (tmp_path / "modelnet40.png").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "comparable"),
+    [
+        ("objectnn", "ObjectNN, with a test set of 427", True),
+        ("objectnn", "ObjectNN, with a test set of 42", False),
+        ("s3dis", "S3DIS, HDF5 blocks of 6 areas, tested on Area 6", True),
+        ("s3dis", "S3DIS rooms of 6 areas, tested on Area 5", False),
+        ("s3dis", "S3DIS rooms of 2 areas, tested on Area 6", False),
+    ],
+)
+def test_a_part_of_a_data_set_does_not_compare_with_the_paper(name, data, comparable):
+    line = Line(TABLES[name], TABLES[name].rows[0], [{"data": data, "budget": {}}])
+    assert line.departures == ([] if comparable else ["other data"])
+
+
 def test_every_table_with_a_record_is_drawn():
     records = report.read_records(command.KEPT)
     for table in TABLES.values():
@@ -80,7 +95,7 @@ def test_every_table_with_a_record_is_drawn():
     [
         ("scenenn_classes", "scenenn_seg_76.zip"),
         ("depth --config.model.layers=2", "model.layers is set by the table"),
-        ("order --only=demo", "no row"),
+        ("order --only=demo", 'Its rows are "by coordinates", "Morton"'),
     ],
 )
 def test_mistakes(words, message, capsys):

@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--data", type=Path, metavar="DIR", help="ModelNet40 can be downloaded")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="by default 3")
     parser.add_argument("--epochs", metavar="N", help="for shorter runs, which anneal fully")
-    parser.add_argument("--only", metavar="CONFIG", help="run only the rows of this config")
+    parser.add_argument("--only", metavar="ROW", help="run only the rows with this label or config")
     parser.add_argument("--workdir", type=Path, default=Path("runs/reproduce"), metavar="DIR")
     parser.add_argument("--keep", action="store_true", help="add the runs to docs/results.md")
     return parser
@@ -80,9 +80,10 @@ def _table(args: argparse.Namespace, asked: dict[str, str]) -> str:
         raise InputError(f"{table.data.how_to_get} Unpack it, and pass the folder as --data=DIR.")
     if args.seeds < 1:
         raise InputError(f"--seeds must be 1 or more, not {args.seeds}.")
-    rows = [row for row in table.rows if args.only in (None, row.config)]
+    rows = [row for row in table.rows if args.only in (None, row.config, row.label)]
     if not rows:
-        raise InputError(f"{args.table} has no row of the config {args.only}.")
+        labels = ", ".join(f'"{row.label}"' for row in table.rows)
+        raise InputError(f'{args.table} has no row "{args.only}". Its rows are {labels}.')
     budgets, records = [runs.budget_for(row, asked) for row in rows], []
     for seed in range(args.seeds):
         for row, budget in zip(rows, budgets, strict=True):

@@ -37,8 +37,9 @@ class Line(NamedTuple):
     def length(self) -> str:
         """For example "30 epochs"."""
         settings = self.records[0]["settings"]
-        unit = "steps" if settings["train.steps"] else "epochs"
-        return f"{settings[f'train.{unit}']} {unit}"
+        unit = "step" if settings["train.steps"] else "epoch"
+        count = settings[f"train.{unit}s"]
+        return f"{count} {unit}" + "s" * (count > 1)
 
     @property
     def departures(self) -> list[str]:

@@ -39,12 +39,12 @@ class Table(NamedTuple):
 
 MODELNET40 = Data(r"ModelNet40, HDF5 layout, folder [^(]*")
 OBJECTNN = Data(
-    "ObjectNN",
+    "ObjectNN, with a test set of 427",
     "Download ObjectNN by the link at https://github.com/hkust-vgd/shrec17, with train.csv, "
     "validation.csv and evaluation/test.csv beside the meshes.",
 )
 S3DIS = Data(
-    "S3DIS(, HDF5 blocks| rooms), tested on Area 6",
+    "S3DIS(, HDF5 blocks| rooms) of 6 areas, tested on Area 6",
     "Request S3DIS at http://buildingparser.stanford.edu/dataset.html, or get PointNet's "
     "indoor3d_sem_seg_hdf5_data.zip.",
 )
@@ -224,7 +224,7 @@ TABLES = {
         OBJECTNN_CLASSES,
         objectnn_pointnet=OBJECTNN_POINTNET,
         objectnn_pointwise=OBJECTNN_POINTWISE,
-    )._replace(note="Pointwise CNN's published scores are given for the first ten classes only."),
+    )._replace(note="Pointwise CNN's published scores are shown for the first ten classes only."),
     "s3dis": Table(
         "S3DIS (Hua, Table 1)",
         S3DIS,

@@ -40,4 +40,6 @@ def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset
                     f"{root} has no PLY or OBJ file for {row['fullId']} ({split}.csv)."
                 )
             examples.append(Example(mesh, row["category"], split))
-    return file_dataset.build(Listing("ObjectNN", "y", examples), settings, seed, like)
+    tested = sum(example.split == "test" for example in examples)
+    listing = Listing(f"ObjectNN, with a test set of {tested}", "y", examples)
+    return file_dataset.build(listing, settings, seed, like)

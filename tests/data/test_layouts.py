@@ -103,6 +103,7 @@ def test_objectnn(tmp_path):
     dataset = load(recognize(tmp_path), tmp_path)
     labels = [s.example_labels.tolist() for s in (dataset.train, dataset.validation, dataset.test)]
     assert dataset.classes == ("Bag", "Chair") and labels == [[1, 0], [0], [1]]
+    assert dataset.description == "ObjectNN, with a test set of 1"
 
 
 def test_scanobjectnn(tmp_path):

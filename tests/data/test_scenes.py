@@ -92,6 +92,7 @@ def test_raw_s3dis_keeps_a_room_with_damaged_lines(tmp_path, caplog):
     assert [file.name for file in listing.train] == ["Area_1_office_1"]
     assert room.labels.tolist() == [0, 12, 2] and room.fields["colors"][1].tolist() == [0, 0, 1]
     assert "ceiling_1.txt: line 2" in caplog.text and "line 3" in caplog.text
+    assert listing.description == "S3DIS rooms of 2 areas, tested on Area 5"
     assert len(load("s3dis", tmp_path, test_area=5).classes) == 13
     with pytest.raises(InputError, match="no room of that area"):
         load("s3dis", tmp_path, test_area=2)
@@ -119,6 +120,7 @@ def test_stored_s3dis_blocks_follow_their_lists(tmp_path):
     np.testing.assert_allclose(np.concatenate(batch[:2], -1), data[6:8], rtol=1e-6)
     np.testing.assert_array_equal(batch.labels, labels[6:8])
     assert (len(dataset.train), len(dataset.validation)) == (8, 2)
+    assert dataset.description == "S3DIS, HDF5 blocks of 6 areas, tested on Area 4"
     write_blocks(tmp_path / "ply_data_all_10.h5", data[7:], labels[7:] + 13)
     with pytest.raises(InputError, match=r"all_10\.h5 has the label"):
         load("s3dis", tmp_path, num_points=32)

@@ -56,6 +56,10 @@ def _area(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def _describe_areas(rooms: list[str], test_area: int) -> str:
+    return f"of {len(set(map(_area, rooms)))} areas, tested on Area {test_area}"
+
+
 def check_areas(root: Path) -> None:
     """Refuses six folds on a folder that lacks an area, before any of them is trained."""
     if stored := stored_folder(root):
@@ -85,7 +89,8 @@ def list_rooms(root: Path, test_area: int) -> SceneListing:
         test = [room for room in rooms if _area(room.name) == test_area]
         if not test:
             raise InputError(f"data.test_area is {test_area}, but {root} has no room of that area.")
-        listing = SceneListing(f"S3DIS rooms, tested on Area {test_area}", "z", train, test)
+        areas = _describe_areas([room.name for room in rooms], test_area)
+        listing = SceneListing(f"S3DIS rooms {areas}", "z", train, test)
     else:
         listing = folder.list_scenes(root, "z", "")
         description = f"S3DIS rooms, {listing.description} (not split by area)"
@@ -128,7 +133,7 @@ def _stored_blocks(root: Path, settings: Any, seed: int) -> Dataset:
         )
     is_test = np.array([_area(room) == settings.test_area for room in rooms])
     return Dataset(
-        f"S3DIS, HDF5 blocks, tested on Area {settings.test_area}",
+        f"S3DIS, HDF5 blocks {_describe_areas(rooms, settings.test_area)}",
         tuple(CLASSES[code] for code in codes.known),
         Preprocessing(settings.num_points, "z", features, blocks=Blocks(1.0, SPACING)),
         *stored_blocks.split_blocks(source, rooms, is_test, settings, seed),
