@@ -29,7 +29,7 @@ def test_page(page, tmp_path, monkeypatch):
         assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"\W+", "-", heading.lower()) for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     assert set(re.findall(r"--config=(?:configs/)?([a-z0-9_]+)", text)) <= set(bundled_configs())
     assert set(re.findall(r"--config\.([a-z_.]+)=", text)) <= KEYS
     assert set(re.findall(r"`((?:data|train|loss|eval|augment)\.(?!csv)[a-z_]+)", text)) <= KEYS

@@ -24,8 +24,9 @@ INTRODUCTION = """# Results
 are [the two papers](networks.md). Scores are in percent, on test data, from the last checkpoint and
 without voting; ± is the standard deviation over seeds. One seed cannot resolve a point or two.
 Minutes are of training, by the wall clock, and some runs shared their cores with other work.
-[The runs](#the-runs) gives each row's data, hardware and command, and
-[Experiments](experiments.md#data) describes that data.
+[The runs](#the-runs) gives each row's data, hardware and command; "1 x cpu" is one core.
+[Experiments](experiments.md#data) describes that data, and
+[why the short runs score below the papers](experiments.md#short-runs-and-the-papers-scores).
 """
 
 

@@ -60,6 +60,16 @@ def test_augmentation_keeps_the_vertical_and_normals_normal(up, axis):
     np.testing.assert_allclose((scaled.points * scaled.features).sum(-1), 0, atol=1e-5)
 
 
+def test_the_papers_augmentation_is_any_heading_and_a_little_noise():
+    batch = Source.of(np.tile([1.0, 0, 0], (2000, 5, 1)), np.zeros(2000)).batch(np.arange(2000))
+    keys = jax.random.split(jax.random.key(0), 2000)
+    x, y, z = augment(batch, keys, base_config().augment, Preprocessing(5, "y")).points.T
+    assert y.std() == pytest.approx(0.01, rel=0.03) and np.abs(y).max() <= 0.05
+    assert x.std(0).max() < 0.03  # All of a cloud's points turn together.
+    headings, _ = np.histogram(np.arctan2(z[0], x[0]), 8, (-np.pi, np.pi))
+    np.testing.assert_allclose(headings, 250, rtol=0.2)
+
+
 def test_symmetries_are_the_squares_eight_and_thinning_empties_no_cloud():
     batch = Source.of(np.tile([1.0, 2, 3], (200, 50, 1)), np.zeros(200)).batch(np.arange(200))
     settings, keys = base_config().augment, jax.random.split(jax.random.key(0), 200)

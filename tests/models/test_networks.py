@@ -15,6 +15,7 @@ from pcjax.models import (
     Training,
 )
 from pcjax.models.hybrid import local_shape
+from pcjax.models.layers import dropout
 from pcjax.models.pointwise import alpha_dropout
 from pcjax.ops import looping
 
@@ -250,6 +251,14 @@ def test_hybrid_depends_on_neither_point_order_nor_padding(kind):
     expected = run(batch)
     assert expected.std(0).min() > 1e-4
     np.testing.assert_allclose(got if kind is Hybrid else got[:, 39::-1], expected, atol=1e-4)
+
+
+def test_dropout_drops_at_its_rate_apart_for_each_cloud_and_layer():
+    mode, ones = Training(jax.random.split(jax.random.key(0), 2)), jnp.ones((2, 20_000))
+    rows = np.concatenate([dropout(ones, 0.3, mode, layer) for layer in (0, 1)])
+    np.testing.assert_allclose(np.unique(rows), [0, 1 / 0.7], rtol=1e-6)
+    np.testing.assert_allclose((rows == 0).mean(1), 0.3, atol=0.01)
+    np.testing.assert_allclose(np.corrcoef(rows), np.eye(4), atol=0.03)
 
 
 def test_alpha_dropout_has_the_papers_constants():
