@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -56,7 +57,7 @@ def _area(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _describe_areas(rooms: list[str], test_area: int) -> str:
+def _describe_areas(rooms: Iterable[str], test_area: int) -> str:
     return f"of {len(set(map(_area, rooms)))} areas, tested on Area {test_area}"
 
 
