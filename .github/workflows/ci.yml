@@ -15,11 +15,17 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        include:
+          - name: latest # the Python of .python-version
+          - name: floors
+            python: "3.12"
+            constraints: jax==0.11.2
+    name: ${{ matrix.name }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
-          cache: pip
-      - run: bash .ci/run
+      - uses: actions/checkout@v6
+      - uses: astral-sh/setup-uv@v7
+      - run: |
+          echo "${{ matrix.constraints }}" > "$RUNNER_TEMP/constraints.txt"
+          export UV_CONSTRAINT="$RUNNER_TEMP/constraints.txt"
+          export PYTHON="${{ matrix.python }}"
+          PYTHON="${PYTHON:-$(cat .python-version)}" bash .ci/run
