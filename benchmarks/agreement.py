@@ -15,9 +15,9 @@ import torch_networks
 from torch import nn
 
 import pcjax
-from pcjax.data.batch import training_batch
-from pcjax.data.loading import load_dataset
-from pcjax.data.preprocessing import turn
+from pcjax.datasets.batch import training_batch
+from pcjax.datasets.loading import load_dataset
+from pcjax.geometry.preprocessing import turn
 from pcjax.models import build_network
 from pcjax.training.loop import fresh_state
 from pcjax.training.step import Recipe, train_step

@@ -25,9 +25,9 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
     from pcjax import runtime
 
     runtime.configure(batch_size)
-    from pcjax.data.batch import Source
-    from pcjax.data.dataset import Dataset
-    from pcjax.data.preprocessing import Blocks, Preprocessing
+    from pcjax.datasets.batch import Source
+    from pcjax.datasets.dataset import Dataset
+    from pcjax.geometry.preprocessing import Blocks, Preprocessing
     from pcjax.models import build_network
     from pcjax.training.loop import fit, fresh_state
     from pcjax.training.metrics_log import read_rows
@@ -64,7 +64,7 @@ def time_torch(name, form, rows, batch_size):
     from torch_networks import NETWORKS
 
     if "reuse" in form:
-        from pcjax.allocator import keep_freed_memory
+        from pcjax.runtime.allocator import keep_freed_memory
 
         keep_freed_memory()
     device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -14,8 +14,8 @@ import numpy as np
 from timing import median_seconds, print_header, print_row
 
 from pcjax import ops
-from pcjax.allocator import keep_freed_memory
-from pcjax.data.scenes.synthetic import sample_room
+from pcjax.datasets.scenes.synthetic import sample_room
+from pcjax.runtime.allocator import keep_freed_memory
 
 
 def seconds(function, *arguments, repeats=3):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pcjax.config import base_config, load_config
-from pcjax.data import synthetic
-from pcjax.data.loading import load_dataset
+from pcjax.datasets import synthetic
+from pcjax.datasets.loading import load_dataset
 
 
 def shapes(path, count, points):

@@ -13,9 +13,10 @@ import jax
 import numpy as np
 from timing import median_seconds
 
-from pcjax import ops, parallel, runtime
-from pcjax.data.batch import Source
+from pcjax import ops, runtime
+from pcjax.datasets.batch import Source
 from pcjax.models.pointwise import PointwiseTrunk
+from pcjax.runtime import parallel
 
 CLOUDS, POINTS = 128, 2048
 

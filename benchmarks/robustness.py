@@ -10,9 +10,10 @@ import numpy as np
 from timing import print_header, print_row
 
 import pcjax
-from pcjax import metrics, runtime
-from pcjax.data import sampling
-from pcjax.data.loading import load_dataset
+from pcjax import runtime
+from pcjax.datasets.loading import load_dataset
+from pcjax.geometry import sampling
+from pcjax.ops import metrics
 
 DRAWS = 10
 

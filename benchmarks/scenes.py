@@ -16,7 +16,7 @@ import numpy as np
 from timing import print_header, print_row, run_child
 
 import pcjax
-from pcjax.data.scenes.synthetic import sample_room
+from pcjax.datasets.scenes.synthetic import sample_room
 from pcjax.io.formats import find_files
 
 

@@ -21,10 +21,10 @@ from timing import print_header, print_row, run_child
 
 import pcjax
 from pcjax import ops, runtime
-from pcjax.data.batch import Source
-from pcjax.data.dataset import Dataset
-from pcjax.data.preprocessing import Preprocessing
-from pcjax.data.scenes.synthetic import sample_room
+from pcjax.datasets.batch import Source
+from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.scenes.synthetic import sample_room
+from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.models import build_network
 from pcjax.training.loop import fresh_state
 from pcjax.training.step import Recipe

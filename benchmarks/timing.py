@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from pcjax.allocator import release_freed_memory
+from pcjax.runtime.allocator import release_freed_memory
 
 
 def median_seconds(work, repeats=5, warmups=1):

@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from pcjax import losses, ops
     from pcjax.config import load_config
     from pcjax.errors import InputError
-    from pcjax.inference.storage import load
     from pcjax.io import Cloud, read, write
+    from pcjax.plots.viewer import view
+    from pcjax.tasks.storage import load
     from pcjax.training.experiment import train
-    from pcjax.viewer import view
 
 __all__ = [
     "Cloud",
@@ -28,10 +28,10 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Cloud", "read", "write"), "io"),
     "InputError": "errors",
-    "load": "inference.storage",
+    "load": "tasks.storage",
     "load_config": "config",
     "train": "training.experiment",
-    "view": "viewer",
+    "view": "plots.viewer",
 }
 
 

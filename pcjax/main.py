@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pcjax import commands
+from pcjax.cli import commands
 from pcjax.errors import InputError
 
 SWITCH = {"action": "store_true", "default": None}

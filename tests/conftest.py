@@ -10,7 +10,7 @@ from helpers import TINY, tile
 
 import pcjax
 from pcjax import runtime
-from pcjax.data import synthetic
+from pcjax.datasets import synthetic
 from pcjax.main import main
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import pcjax
 from pcjax.config import NETWORK_KEYS, bundled_configs
-from pcjax.config_rules import check_config
+from pcjax.config.checks import check_config
 from pcjax.models import NETWORKS
 
 
@@ -63,7 +63,7 @@ def test_no_requirement_would_downgrade_what_is_installed():
 
 def test_files_and_help_need_no_jax_and_imports_change_no_setting():
     program = """
-import sys, pcjax, pcjax.main, pcjax.data.inspection
+import sys, pcjax, pcjax.main, pcjax.datasets.inspection
 pcjax.read
 assert "jax" not in sys.modules
 import jax

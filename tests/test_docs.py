@@ -13,7 +13,7 @@ from helpers import tile, write_modelnet
 
 import pcjax
 from pcjax.config import DATASET_KEYS, NETWORK_KEYS, base_config, bundled_configs, flatten
-from pcjax.data.loading import LOADERS
+from pcjax.datasets.loading import LOADERS
 from pcjax.models import NETWORKS
 
 ROOT = Path(__file__).parent.parent

@@ -10,7 +10,7 @@ from helpers import TINY, write_modelnet
 
 import pcjax
 from pcjax.config import flatten
-from pcjax.config_rules import check_config
+from pcjax.config.checks import check_config
 from pcjax.main import main
 from reproduction import command, figures, report, runs
 from reproduction.lines import Line, lines

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pcjax import metrics
+from pcjax.ops import metrics
 
 
 def test_scores_leave_an_absent_class_out_of_the_mean():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pcjax
-from pcjax import viewer
+from pcjax.plots import viewer
 
 
 def test_a_view_is_centred_upright_and_needs_no_network(tmp_path):

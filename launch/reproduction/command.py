@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pcjax import InputError
-from pcjax.files import write_json
+from pcjax.io.files import write_json
 from pcjax.main import split_overrides
 from reproduction import figures, report, runs
 from reproduction.lines import series

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from pcjax import InputError, load_config
 from pcjax.config import flatten
-from pcjax.inference.evaluation import BLOCKS
+from pcjax.tasks.evaluation import BLOCKS
 from pcjax.training.metrics_log import read_rows
 from pcjax.training.run_folder import differences, experiment
 from reproduction.tables import MEAN_CLASS, MEAN_IOU, OVERALL, Row

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pcjax.data.scenes.s3dis import CLASSES as S3DIS_CLASSES
+from pcjax.datasets.scenes.s3dis import CLASSES as S3DIS_CLASSES
 
 OVERALL, MEAN_CLASS, MEAN_IOU = "overall_accuracy", "mean_class_accuracy", "mean_iou"
 

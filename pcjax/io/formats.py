@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from pcjax.errors import InputError
-from pcjax.files import replacing
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import table_to_cloud
+from pcjax.io.files import replacing
 
 Input = str | os.PathLike[str] | Cloud | np.ndarray
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from pcjax.files import with_tuples
+from pcjax.io.files import with_tuples
 from pcjax.models.hybrid import Hybrid, HybridSegmenter
 from pcjax.models.layers import Output, Training
 from pcjax.models.pointnet import PointNet, PointNetSegmenter

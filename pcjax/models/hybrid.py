@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from pcjax import ops
-from pcjax.data.batch import Batch
+from pcjax.datasets.batch import Batch
 from pcjax.models.layers import DenseUnit, Output, PointUnit, PooledUnit, Training, dropout, glorot
 from pcjax.models.pointwise import most_pairs
 from pcjax.ops.norm import Deferred, activate, count_real, keep_real

@@ -13,7 +13,7 @@ from pcjax.ops import norm
 from pcjax.ops.norm import Deferred, Moments
 from pcjax.ops.pool import fused_pool
 from pcjax.ops.shared_mlp import shared_layer
-from pcjax.parallel import SPLIT_KERNEL
+from pcjax.runtime.parallel import SPLIT_KERNEL
 
 glorot = nn.initializers.glorot_uniform()
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pcjax.data.batch import Batch
+from pcjax.datasets.batch import Batch
 from pcjax.models.layers import DenseUnit, Output, PointUnit, PooledUnit, Training, dropout, glorot
 from pcjax.ops.norm import Deferred, activate, keep_real
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pcjax import ops
-from pcjax.data.batch import Batch
+from pcjax.datasets.batch import Batch
 from pcjax.models.layers import Output, Training, WideDense, dropout, glorot, keep_mask
 
 SELU_FLOOR = -1.7580993408473766

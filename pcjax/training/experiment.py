@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from pcjax import cluster, losses, parallel, plots
+from pcjax import losses
 from pcjax.config import load_config
-from pcjax.config_rules import check_config
-from pcjax.data.dataset import Dataset
-from pcjax.data.loading import load_dataset
-from pcjax.data.scenes import s3dis
+from pcjax.config.checks import check_config
+from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.loading import load_dataset
+from pcjax.datasets.scenes import s3dis
 from pcjax.errors import InputError
-from pcjax.files import write_json
-from pcjax.inference import storage
-from pcjax.inference.evaluation import check_votes, evaluate, pool_results
-from pcjax.inference.model import Model
+from pcjax.io.files import write_json
 from pcjax.models import build_network
+from pcjax.plots import run as plots
+from pcjax.runtime import cluster, parallel
+from pcjax.tasks import storage
+from pcjax.tasks.evaluation import check_votes, evaluate, pool_results
+from pcjax.tasks.model import Model
 from pcjax.training import fine_tuning, run_folder
 from pcjax.training.loop import fit
 from pcjax.training.metrics_log import read_rows

@@ -10,10 +10,10 @@ import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from pcjax.data.preprocessing import Preprocessing, width
 from pcjax.errors import InputError
-from pcjax.files import with_tuples
-from pcjax.inference.model import Model
+from pcjax.geometry.preprocessing import Preprocessing, width
+from pcjax.io.files import with_tuples
+from pcjax.tasks.model import Model
 from pcjax.training.state import TrainState
 
 OWN_KEYS = ("dropout", "inner_dropout", "dtype")  # They change no weight's shape or meaning.

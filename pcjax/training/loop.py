@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from pcjax import cluster, parallel
-from pcjax.data.dataset import Dataset
-from pcjax.inference.model import Model
+from pcjax.datasets.dataset import Dataset
+from pcjax.runtime import cluster, parallel
+from pcjax.tasks.model import Model
 from pcjax.training import fine_tuning
 from pcjax.training.recorder import Recorder
 from pcjax.training.signals import deferred_signals

@@ -9,7 +9,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from pcjax.files import replacing
+from pcjax.io.files import replacing
 
 
 def read_rows(folder: Path) -> list[dict[str, Any]]:

@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from pcjax.data.dataset import Dataset
-from pcjax.inference.evaluation import score, summary
-from pcjax.inference.model import Model
+from pcjax.datasets.dataset import Dataset
+from pcjax.tasks.evaluation import score, summary
+from pcjax.tasks.model import Model
 from pcjax.training.checkpoints import Checkpoints
 from pcjax.training.metrics_log import MetricsLog
 from pcjax.training.progress import Progress

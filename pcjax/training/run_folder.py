@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from pcjax.config import flatten
 from pcjax.errors import InputError
-from pcjax.files import write_json
+from pcjax.io.files import write_json
 
 LIBRARIES = ("pcjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 FREE_KEYS = (

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from pcjax.data.batch import Batch
+from pcjax.datasets.batch import Batch
 
 
 class TrainState(NamedTuple):

@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 from ml_collections import ConfigDict
 
 from pcjax import losses
-from pcjax.data.augment import augment
-from pcjax.data.batch import Batch
-from pcjax.data.preprocessing import Preprocessing
+from pcjax.datasets.augment import augment
+from pcjax.datasets.batch import Batch
+from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.models import Output, Training
 from pcjax.ops.norm import sum_devices
 from pcjax.training.optimizer import build_optimizer, learning_rate, norm_decay

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from jax import lax
 
-from pcjax import cluster, ops, parallel
-from pcjax.data.batch import Batch, Examples, fewer_points, training_batch
+from pcjax import ops
+from pcjax.datasets.batch import Batch, Examples, fewer_points, training_batch
 from pcjax.errors import InputError
+from pcjax.runtime import cluster, parallel
 from pcjax.training.state import TrainState
 from pcjax.training.step import Recipe, train_step
 

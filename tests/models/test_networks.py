@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pcjax import ops
-from pcjax.data.batch import Batch
+from pcjax.datasets.batch import Batch
 from pcjax.models import (
     Hybrid,
     HybridSegmenter,

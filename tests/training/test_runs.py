@@ -17,7 +17,7 @@ import pytest
 from helpers import TINY, tiny_pointnet, train_command
 
 import pcjax
-from pcjax import parallel
+from pcjax.runtime import parallel
 from pcjax.training import recorder, stepper
 from pcjax.training.metrics_log import read_rows
 

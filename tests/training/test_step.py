@@ -7,8 +7,8 @@ import pytest
 from helpers import tiny_pointnet, tiny_pointwise, tiny_rooms
 
 import pcjax
-from pcjax.data.batch import training_batch
-from pcjax.data.loading import load_dataset
+from pcjax.datasets.batch import training_batch
+from pcjax.datasets.loading import load_dataset
 from pcjax.models import build_network
 from pcjax.training import optimizer
 from pcjax.training.loop import fresh_state

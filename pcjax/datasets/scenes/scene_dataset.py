@@ -1,0 +1,152 @@
+"""A data set from labelled scenes: its splits, classes, features and block size."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tqdm.auto
+
+from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.sample_cache import OPTIONAL_FIELDS
+from pcjax.datasets.scenes import splits
+from pcjax.datasets.scenes.block_source import cut_scenes
+from pcjax.datasets.scenes.codes import LabelCodes
+from pcjax.datasets.scenes.survey import MAX_CLASSES, SceneFile, Survey, survey
+from pcjax.errors import InputError
+from pcjax.geometry.preprocessing import SIZE, Blocks, Preprocessing, feature_names
+
+SPACING = 0.03  # in the network's unit: under a third of the papers' cell
+FREE_BLOCK_UNITS = 2.0  # With no known unit, a block is this wide to the network.
+UNIT_JUMP = 100
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class SceneListing:
+    """What a layout holds, before any file is read."""
+
+    description: str
+    up: str
+    train: Sequence[SceneFile]
+    test: Sequence[SceneFile] = ()
+    validation: Sequence[SceneFile] = ()
+    names: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of label codes
+    benchmark: bool = False  # It is in metres, has just the named classes, and is used as it is.
+
+
+def _split(listing: SceneListing, settings: Any, seed: int) -> SceneListing:
+    train, validation, test = listing.train, listing.validation, listing.test
+    description = listing.description
+    if not train:
+        raise InputError(f"{description} has no training scenes.")
+    if settings.validation_scenes:
+        places = splits.named([file.name for file in train], settings.validation_scenes)
+        train, named = splits.divide(train, places)
+        validation = [*validation, *named]
+    if not test:
+        fraction = settings.get("test_fraction", 0.2)
+        train, test, rule = splits.hold_out(train, fraction, seed, listing.up)
+        description += f", tested on {rule}"
+    if settings.validation_fraction and not validation:
+        train, validation, _ = splits.hold_out(
+            train, settings.validation_fraction, seed, listing.up
+        )
+    parts: Any = {"train": train, "validation": validation, "test": test}
+    return dataclasses.replace(listing, description=description, **parts)
+
+
+def _codes(
+    listing: SceneListing, surveys: Sequence[Survey], ignored: tuple[int, ...]
+) -> LabelCodes:
+    seen = {code for facts in surveys for code in facts.counts} - set(ignored)
+    if listing.benchmark:
+        if stray := sorted(seen - set(listing.names)):
+            raise InputError(
+                f"{listing.description} has the label {stray[0]}, which is not among its classes. "
+                "For your own classes, use --config=folder_segment."
+            )
+        seen = set(listing.names) - set(ignored)
+    if not 2 <= len(seen) <= MAX_CLASSES:
+        raise InputError(
+            f"The training scenes have {len(seen)} classes that are not ignored. "
+            f"Training needs 2 to {MAX_CLASSES}. Check the labels and data.ignore."
+        )
+    return LabelCodes(tuple(sorted(seen)), ignored)
+
+
+def _typical_size(surveys: Sequence[Survey]) -> float:
+    sizes, weights = zip(*((f.block_size, sum(f.counts.values())) for f in surveys), strict=True)
+    return float(f"{np.quantile(sizes, 0.5, weights=weights, method='inverted_cdf'):.2g}")
+
+
+def _blocks(listing: SceneListing, size: float, like: Preprocessing | None) -> Blocks:
+    if listing.benchmark:
+        return Blocks(size, SPACING)
+    before = like.blocks if like else None
+    unit = size / (before.size / before.unit if before else FREE_BLOCK_UNITS)
+    return Blocks(size, SPACING * unit, unit, before.ground if before else "block")
+
+
+def _check_unit(file: SceneFile, facts: Survey, size: float) -> None:
+    points = sum(facts.counts.values())
+    if points >= 1000 and not 1 / UNIT_JUMP < facts.block_size / size < UNIT_JUMP:
+        raise InputError(
+            f"{file.paths[0]}: its {points:,} points and their extent suit blocks of side "
+            f"{facts.block_size:.2g}, but the blocks have side {size:g}. Give all scenes one unit "
+            "(metres for the papers' configs), or change data.block_size."
+        )
+
+
+def _check_apart(files: Sequence[SceneFile], surveys: Sequence[Survey], training: int) -> None:
+    """A labelled copy that was left in the folder would put a test scene into training."""
+    seen = {facts.digest: file for file, facts in zip(files[:training], surveys, strict=False)}
+    for file, facts in zip(files[training:], surveys[training:], strict=True):
+        if twin := seen.get(facts.digest):
+            raise InputError(
+                f"{file.paths[0]} is held out, but has the same points as the training scene "
+                f"{twin.paths[0]}. Remove one of them."
+            )
+
+
+def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing | None) -> Dataset:
+    """Reads and cuts the scenes. With `like`, automatic settings follow that model's."""
+    listing = _split(listing, settings, seed)
+    files = [*listing.train, *listing.validation, *listing.test]
+    bar = tqdm.auto.tqdm(files, "Reading", unit="scene", disable=None, leave=False)
+    surveys = [survey(file, listing.up) for file in bar]
+    if non_finite := sum(facts.non_finite for facts in surveys):
+        log.info("Left out %d points with NaN or infinite coordinates", non_finite)
+    features = feature_names(settings.features)
+    if settings.features == "auto":
+        shared = (name for name in OPTIONAL_FIELDS if all(name in s.fields for s in surveys))
+        features = like.features if like else tuple(shared)
+    if SIZE in features:
+        raise InputError("data.features has size, which is for objects. Scenes keep their scale.")
+
+    training = surveys[: len(listing.train)]
+    _check_apart(files, surveys, len(training))
+    codes = _codes(listing, training, tuple(settings.ignore))
+    blocks = _blocks(listing, settings.block_size or _typical_size(training), like)
+    for file, facts in zip(files, surveys, strict=True):
+        _check_unit(file, facts, blocks.size)
+    preprocessing = Preprocessing(settings.num_points, listing.up, features, blocks=blocks)
+    train, validation, test = (
+        cut_scenes(scenes, preprocessing, codes, thin=not listing.benchmark) if scenes else None
+        for scenes in (listing.train, listing.validation, listing.test)
+    )
+    if not train or not test:
+        raise InputError(
+            f"Every point of the {'test' if train else 'training'} scenes has an ignored label."
+        )
+    if not listing.benchmark:
+        preprocessing = preprocessing.standardized(train.real_features)
+    log.info("Features: %s. Blocks of side %g", ", ".join(("xyz", *features)), blocks.size)
+    classes = tuple(listing.names.get(code, str(code)) for code in codes.known)
+    if len(set(classes)) < len(classes):
+        raise InputError(f"Two classes have one name: {', '.join(classes)}. Check classes.txt.")
+    train = dataclasses.replace(train, wander=settings.wander)
+    dataset = Dataset(listing.description, classes, preprocessing, train, test, validation, codes)
+    return dataset.map_splits(lambda split: dataclasses.replace(split, settings=preprocessing))

@@ -1,0 +1,98 @@
+"""What a labelled scene holds, and the block size that suits it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcjax.datasets.prepared import prepared_folder
+from pcjax.errors import InputError
+from pcjax.geometry import grid, scene
+from pcjax.geometry.preprocessing import turn_upright
+from pcjax.io.cloud import Cloud
+from pcjax.io.columns import UNNAMED
+from pcjax.io.files import write_json
+from pcjax.io.formats import naming
+
+MAX_CLASSES = 1000
+SAMPLE_POINTS = 100_000
+BLOCK_POINTS = 4096  # A block holds about this many points, or more if it would be too slender:
+LEAST_SIDE = 0.65  # of its height
+
+
+class SceneFile(NamedTuple):
+    """A labelled scene that can be read whenever it is needed."""
+
+    name: str
+    paths: Sequence[Path]  # what it is read from
+    read: Callable[[], Cloud]
+    variant: Any = None  # what else, beside the files, decides what `read` returns
+
+
+class Survey(NamedTuple):
+    """The facts about a scene."""
+
+    counts: dict[int, int]  # finite points with each label code
+    fields: list[str]
+    block_size: float
+    non_finite: int
+    digest: str  # of the coordinates
+
+
+def read_labelled(file: SceneFile) -> Cloud:
+    """The scene, which must have labels."""
+    cloud = file.read()
+    if not cloud.has_labels:
+        fix = "Give it a field of whole numbers named label, class or classification."
+        if any(name.startswith(UNNAMED) for name in cloud.fields):
+            fix = "Name its columns, as in --config.data.columns=x,y,z,red,green,blue,label."
+        raise InputError(f"{file.paths[0]}: it has no labels. {fix}")
+    return cloud
+
+
+def _block_size(points: np.ndarray, weight: float) -> float:
+    """Shrinks the scene's side until a typical point's column is small enough."""
+    side = max(high - low for low, high in map(scene.bounds, points.T[:2]))
+    if not side > 0:
+        raise InputError("its points have no horizontal extent. Is data.up right?")
+    points = points - np.median(points, 0)
+    for _ in range(80):
+        _, places = grid.group(points[:, :2], side)
+        count = np.median(np.bincount(places)[places]) * weight
+        tops, bottoms = (np.full(places.max() + 1, start) for start in (-np.inf, np.inf))
+        np.maximum.at(tops, places, points[:, 2])
+        np.minimum.at(bottoms, places, points[:, 2])
+        if count <= BLOCK_POINTS or side <= LEAST_SIDE * np.median((tops - bottoms)[places]):
+            break
+        side /= 2**0.25
+    return float(side)
+
+
+def survey(file: SceneFile, up: str) -> Survey:
+    """Reads the scene, unless it was surveyed before."""
+
+    def write(folder: Path) -> None:
+        cloud = read_labelled(file)
+        assert cloud.labels is not None
+        with naming(file.paths[0]):
+            finite = scene.finite_points(cloud)
+            codes, counts = np.unique(cloud.labels[finite], return_counts=True)
+            if len(codes) > MAX_CLASSES:
+                raise InputError(
+                    f"its labels have {len(codes):,} values; the limit is {MAX_CLASSES} classes."
+                )
+            some = np.random.default_rng(0).choice(finite, min(SAMPLE_POINTS, len(finite)), False)
+            points = turn_upright(cloud.points[some], up, "z", False)
+            size = _block_size(points, len(finite) / len(some))
+        pairs = list(zip(codes.tolist(), counts.tolist(), strict=True))
+        digest = hashlib.sha256(np.ascontiguousarray(cloud.points).data).hexdigest()
+        fields, non_finite = list(filter(cloud.has, cloud.fields)), len(cloud.points) - len(finite)
+        facts = pairs, fields, size, non_finite, digest
+        write_json(folder / "survey.json", facts)
+
+    folder = prepared_folder(file.paths, ["survey", file.variant, up], write)
+    pairs, *rest = json.loads((folder / "survey.json").read_text("utf-8"))
+    return Survey(dict(pairs), *rest)

@@ -1,0 +1,1 @@
+"""Pictures. They need no display, and draw users' names as plain text."""

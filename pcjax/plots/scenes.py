@@ -1,0 +1,75 @@
+"""Figure 3 of Hua et al.: a scene's input, prediction and truth side by side."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from pcjax.geometry import scene
+from pcjax.geometry.preprocessing import turn_upright
+from pcjax.io.cloud import Cloud
+from pcjax.tasks.model import Model
+
+MAX_POINTS, MAX_LEGEND = 150_000, 42
+HEADING, TILT = np.radians(25), np.radians(62)
+TOP_LAYER, CEILING_SHARE = 0.2, 0.12  # A top layer with that many of the points is a ceiling.
+NO_CLASS = (0.85, 0.85, 0.85)
+
+
+def _visible(cloud: Cloud, up: str) -> tuple[np.ndarray, np.ndarray]:
+    """The points to draw, far ones first, and their places on the page with their height."""
+    finite = scene.finite_points(cloud)
+    shown = np.random.default_rng(0).choice(finite, min(len(finite), MAX_POINTS), replace=False)
+    points = turn_upright(cloud.points[shown], up, "z", False)
+    low, high = np.array([scene.bounds(values) for values in points.T]).T
+    top = points[:, 2] > high[2] - TOP_LAYER * (high[2] - low[2])
+    kept = ((points >= low) & (points <= high)).all(1) & ~(top & (CEILING_SHARE < top.mean() < 0.6))
+    x, y, z = (points[kept] - low).T
+    right, away = (
+        x * np.cos(HEADING) - y * np.sin(HEADING),
+        x * np.sin(HEADING) + y * np.cos(HEADING),
+    )
+    order = np.argsort(z * np.sin(TILT) - away * np.cos(TILT))
+    page = np.stack([right, away * np.sin(TILT) + z * np.cos(TILT), z], 1)
+    return shown[kept][order], page[order]
+
+
+def scene_figure(model: Model, cloud: Cloud, labels: np.ndarray, title: str, up: str) -> Figure:
+    """Seen from above at a slant, with any ceiling cut away. Truth is drawn if the cloud has it."""
+    assert model.codes is not None
+    shown, page = _visible(cloud, up)
+    palette = np.concatenate(
+        [matplotlib.colormaps[name](range(20)) for name in ("tab20", "tab20b")]
+    )
+    palette = np.resize(
+        np.concatenate([palette[::2], palette[1::2]])[:, :3], (len(model.classes), 3)
+    )
+    palette = np.concatenate([palette, [NO_CLASS]])  # for ignored and for unseen codes alike
+    classes = {"Prediction": model.codes.encode(labels[shown])}
+    if cloud.labels is not None and cloud.has_labels:
+        classes["Truth"] = model.codes.encode(cloud.labels[shown])
+    colors = cloud.field("colors")[shown].clip(0, 1) if "colors" in cloud.fields else page[:, 2]
+    panels: Any = {"Input": np.nan_to_num(colors), **{k: palette[v] for k, v in classes.items()}}
+
+    figure = Figure((5 * len(panels), 5.4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for axes, (name, colors) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        area = min(200_000 / len(page), 20)
+        axes.scatter(page[:, 0], page[:, 1], area, colors, marker="s", linewidths=0)
+        axes.set(title=name, aspect="equal")
+        axes.set_axis_off()
+    present = np.flatnonzero(np.isin(range(len(model.classes)), list(classes.values())))[
+        :MAX_LEGEND
+    ]
+    legend = figure.legend(
+        [Patch(color=palette[number]) for number in present],
+        [model.classes[number] for number in present],
+        loc="outside lower center",
+        ncols=7,
+        frameon=False,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure

@@ -1,0 +1,138 @@
+"""A label for every point of a scene: overlapping blocks are streamed, blended and smoothed."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tqdm.auto
+from jaxtyping import Float, Int
+
+from pcjax.datasets.scenes.block_source import block_batch
+from pcjax.datasets.scenes.codes import IGNORED
+from pcjax.errors import InputError
+from pcjax.geometry import grid, scene
+from pcjax.geometry.preprocessing import Blocks
+from pcjax.io.cloud import Cloud
+from pcjax.runtime.allocator import release_freed_memory
+from pcjax.tasks.forward import Forward
+
+MAX_OVERLAP = 16
+EDGE_WEIGHT = 0.1  # of a block's vote at its edge; at its centre the weight is 1 more
+SMOOTHING_SIDE, SMOOTHING_SHIFTS = 0.1, (0.07, 0.4, 0.73)  # in the network's unit; in sides
+MANY_POINTS, FEW_VOXELS, FEW_PER_BLOCK = 1000, 8, 4  # A scene like that is in another unit.
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How a scene is labelled."""
+
+    up: str
+    scale: float = 1.0  # multiplies the coordinates, to give them the unit of training
+    overlap: int = 2  # the number of staggered tilings
+    smoothing: bool = True
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.scale < math.inf:
+            raise InputError(f"scale must be positive, not {self.scale}.")
+        if self.overlap not in range(1, MAX_OVERLAP + 1):
+            raise InputError(f"overlap must be from 1 to {MAX_OVERLAP}, not {self.overlap}.")
+
+
+def label_scene(
+    forward: Forward, cloud: Cloud, options: Options
+) -> tuple[Int[np.ndarray, " points"], Float[np.ndarray, " points"]]:
+    """Each point's class number and its probability; `IGNORED` and 0 if it is not finite."""
+    settings: Any = forward.preprocessing
+    blocks: Blocks = settings.blocks
+    prepared = scene.prepare(cloud, blocks, settings.fields, options.up, True, options.scale)
+    corners = grid.covering_corners(prepared.rows, prepared.extent, blocks.size, options.overlap)
+    _check_unit(prepared, len(corners) / options.overlap, blocks)
+    release_freed_memory()
+    odds = _blend(forward, prepared, corners, options.progress)
+    release_freed_memory()
+    if options.smoothing:
+        _smooth(odds, prepared.rows[:, :3], SMOOTHING_SIDE * blocks.unit)
+    classes, best = np.zeros(odds.shape[1] + 1, np.int32), odds[0].copy()
+    for number, values in enumerate(odds):  # argmax would copy the whole table
+        classes[:-1][values > best] = number
+        np.maximum(best, values, out=best)
+    classes[-1] = IGNORED  # Row -1 stands for the points that are not finite.
+    return classes[prepared.row_of], np.append(best.clip(max=1), np.float32(0))[prepared.row_of]
+
+
+def _check_unit(prepared: scene.Scene, tiles: float, blocks: Blocks) -> None:
+    points, voxels = int((prepared.row_of >= 0).sum()), len(prepared.rows)
+    collapsed = points >= MANY_POINTS and voxels <= FEW_VOXELS and prepared.extent.any()
+    if collapsed or (tiles >= MANY_POINTS / 2 and voxels < FEW_PER_BLOCK * tiles):
+        extent = " x ".join(f"{side:.4g}" for side in prepared.extent)
+        raise InputError(
+            f"it spans {extent} with {points / tiles:.3g} points a block, but the model works on "
+            f"blocks of side {blocks.size:g}. If it is in another unit, pass a scale, such as "
+            "--scale=0.001 from millimetres to metres."
+        )
+
+
+def _shuffling_key(places: np.ndarray) -> np.ndarray:
+    """Random-looking, and tied to a point's row in the file: other points do not disturb it."""
+    mixed = (places.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+
+
+def _samples(
+    prepared: scene.Scene, corners: Any, size: float, most: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows for the network, and the weight of its vote on each.
+
+    A block with over `most` points gives several samples, each as dense as those of training.
+    """
+    columns = grid.Columns(prepared.rows, prepared.keys, size)
+    for corner in corners:
+        members = columns.members(corner)
+        members = members[np.argsort(_shuffling_key(prepared.kept[members]))]
+        across = np.abs(2 * (prepared.rows[members, :2] - corner) / size - 1)
+        weights = (1 + EDGE_WEIGHT - across[:, 0]) * (1 + EDGE_WEIGHT - across[:, 1])
+        for first in range(0, len(members), most):
+            places = (first + np.arange(min(most, len(members)))) % len(members)
+            yield members[places], weights[places].astype(np.float32)
+
+
+def _blend(
+    forward: Forward, prepared: scene.Scene, corners: np.ndarray, progress: bool
+) -> Float[np.ndarray, "classes rows"]:
+    """The weighted mean of the probabilities from all blocks that hold each row."""
+    settings: Any = forward.preprocessing
+    size, classes = forward.batch_size(), forward.network.classes
+    odds = np.zeros((classes, len(prepared.rows)), np.float32)
+    bar = tqdm.auto.tqdm(corners, unit="block", leave=False, disable=None if progress else True)
+    samples = _samples(prepared, bar, settings.blocks.size, settings.num_points)
+    groups = iter(lambda: list(itertools.islice(samples, size)), [])
+    work = ((g, block_batch(settings, [prepared.rows[rows] for rows, _ in g])) for g in groups)
+    for group, output in forward.stream(work, size):
+        for (rows, weights), logits in zip(group, output.logits, strict=True):
+            logits = np.ascontiguousarray(logits[: len(rows)].T)
+            votes = np.exp(logits - logits.max(0))
+            votes *= weights / votes.sum(0)
+            for total, vote in zip(odds, votes, strict=True):
+                total[rows] += vote
+    odds /= odds.sum(0)
+    if not np.isfinite(odds[0]).all():
+        raise InputError("its features are far beyond those of training, and overflow the network.")
+    return odds
+
+
+def _smooth(odds: np.ndarray, points: np.ndarray, side: float) -> None:
+    """Replaces each row's probabilities with their mean over its voxels in a few shifted grids.
+
+    The grids ignore the blocks, so this also evens out what is left of their seams.
+    """
+    grids = [grid.group(points, side, shift)[1] for shift in SMOOTHING_SHIFTS]
+    shares = [(1 / (len(grids) * np.bincount(voxels))).astype(np.float32) for voxels in grids]
+    for values in odds:
+        means = (
+            np.bincount(v, values).astype("f4") * s for v, s in zip(grids, shares, strict=True)
+        )
+        values[:] = sum(mean[voxels] for mean, voxels in zip(means, grids, strict=True))

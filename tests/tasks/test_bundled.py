@@ -1,0 +1,69 @@
+"""The model that ships with pcjax."""
+
+import json
+
+import numpy as np
+import pytest
+import trimesh
+from helpers import write_modelnet
+
+import pcjax
+from pcjax.datasets.loading import load_dataset
+from pcjax.export import stablehlo as export
+from pcjax.geometry import sampling
+from pcjax.geometry.preprocessing import turn, turn_upright
+from pcjax.tasks import scoring_data, storage
+
+
+@pytest.fixture(scope="module")
+def model():
+    return pcjax.load("modelnet40")
+
+
+def chair():
+    """Synthetic: four legs, a seat and a back, with z up."""
+    legs = [[(x, y, 0), (x + 4, y + 4, 42)] for x in (0, 41) for y in (0, 41)]
+    parts = [*legs, [(0, 0, 42), (45, 45, 47)], [(0, 41, 47), (45, 45, 92)]]
+    return trimesh.util.concatenate([trimesh.creation.box(bounds=part) for part in parts])
+
+
+def test_it_names_a_mesh_even_beside_a_data_folder_of_its_name(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "modelnet40").mkdir()
+    chair().export("chair.off")
+    status, out, _ = run("predict", "--model=modelnet40", "chair.off", "--json")
+    assert status == 0 and json.loads(out)["label"] == "chair"
+    assert "1, 2 or 4" in run("evaluate", "--model=modelnet40", "--votes=3")[2]
+    assert sum(path.stat().st_size for path in storage.BUNDLED.rglob("*")) < 5e6
+
+
+def test_heading_unit_and_density_do_not_change_its_answer(model):
+    points, _ = sampling.sample(pcjax.Cloud(chair().vertices, faces=chair().faces), 100_000, ())
+    turned = [turn(points[None], np.array([angle]), "z")[0] for angle in (0.0, 0.4, 4.0)]
+    answers = model.classify([*turned, points * 0.01, points * 100, points[:500]])
+    assert {answer.label for answer in answers} == {"chair"}
+    assert np.ptp([answer.probability for answer in answers[:5]]) < 0.01
+
+
+def test_data_with_y_up_is_prepared_alike_in_training_scoring_and_prediction(model, tmp_path):
+    write_modelnet(tmp_path, model.classes, 40, 4, 1024)
+    settings = pcjax.load_config("modelnet_bundled", {"data.dir": str(tmp_path)}).data
+    trained = load_dataset(settings, 0)
+    scored, _ = scoring_data.find_test_data(model, tmp_path, tmp_path, None, None)
+    expected = model.preprocessing.aligned(turn_upright(scored.rows, "y", "z", False))
+    assert trained.preprocessing == model.preprocessing
+    for source in (trained.test, scored):
+        np.testing.assert_array_equal(next(source.batches()).points, expected)
+
+
+def test_it_exports(model, tmp_path):
+    export.export(model, tmp_path / "model.shlo")  # It checks the logits itself.
+    assert json.loads((tmp_path / "model.shlo.json").read_text())["preprocessing"]["align"]
+
+
+def test_real_meshes(model, real_data):
+    paths = sorted(real_data.glob("modelnet_off/**/test/*.off"))
+    right = [
+        a.label == p.parents[1].name for a, p in zip(model.classify(paths), paths, strict=True)
+    ]
+    assert len(right) == 20 and sum(right) >= 16
