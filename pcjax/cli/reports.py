@@ -1,25 +1,30 @@
-"""Results as text for people, and as rows for programs."""
+"""Results as text for people."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+type Json = Mapping[str, Any]
 
-def scores(results: dict[str, Any], per_class: bool = False) -> str:
+TITLES = {
+    "overall_accuracy": "Overall accuracy",
+    "mean_class_accuracy": "Mean class accuracy",
+    "mean_iou": "Mean IoU",
+    "retrieval_map": "Retrieval mAP",
+}
+
+
+def scores(results: Json, per_class: bool = False) -> str:
     """The scores with their protocol."""
-    unit = "points" if "mean_iou" in results else "clouds"
-    lines = [
-        f"Overall accuracy     {results['overall_accuracy']:.2%} of {results['count']} {unit}",
-        f"Mean class accuracy  {results['mean_class_accuracy']:.2%}",
-    ]
-    for key, title in (("mean_iou", "Mean IoU"), ("retrieval_map", "Retrieval mAP")):
-        if results.get(key) is not None:
-            lines.append(f"{title:21}{results[key]:.2%}")
+    from pcjax.ops.metrics import in_words
+
+    lines = [f"{v:21}{results[k]:.2%}" for k, v in TITLES.items() if results.get(k) is not None]
+    lines[0] += f" of {results['count']} {results['counted']}"
     for key, title in (
         ("without_voting", "Without voting"),
         ("block_level", "Block-level protocol"),
     ):
         if key in results:
-            lines.append(f"{title:21}{_brief(results[key])}")
+            lines.append(f"{title:21}{in_words(results[key])}")
     lines.append("; ".join(f"{k.replace('_', ' ')}: {v}" for k, v in results["protocol"].items()))
     if per_class:
         scored = {name: row for name, row in results["per_class"].items() if row["count"]}
@@ -30,49 +35,35 @@ def scores(results: dict[str, Any], per_class: bool = False) -> str:
     return "\n".join(lines)
 
 
-def _brief(scores: dict[str, Any]) -> str:
-    text = (
-        f"{scores['overall_accuracy']:.2%} overall, {scores['mean_class_accuracy']:.2%} mean class"
-    )
-    return text + (f", {scores['mean_iou']:.2%} mean IoU" if "mean_iou" in scores else "")
+def _percent(mean: float, interval: float | None, sign: str = "") -> str:
+    return f"{100 * mean:{sign}.2f}" + ("" if interval is None else f" ± {100 * interval:.2f}")
 
 
-def labelled_scene(row: dict[str, Any]) -> str:
-    """Where the copy went, its largest classes, and its scores if the input had labels."""
-    ranked = sorted(row["classes"].items(), key=lambda item: -item[1])
-    shares = ", ".join(f"{name} {count / row['points']:.1%}" for name, count in ranked[:5] if count)
-    line = f"{row['path']} -> {row['output']}: {row['points']} points ({shares})"
-    return line + (f"\n  against its own labels: {_brief(row)}" if "mean_iou" in row else "")
+def comparison(rows: Sequence[Json]) -> str:
+    """A Markdown table, with each paired difference in brackets, and the protocol under it."""
+
+    def cell(row: Json, name: str) -> str:
+        text = _percent(row[name], row["interval"][name]) if name in row else ""
+        gain = row["difference"].get(name)
+        return f"{text} ({_percent(gain['mean'], gain['interval'], '+')})" if gain else text
+
+    names = [name for name in TITLES if any(name in row for row in rows)]
+    table = [["Setting", "Seeds", *map(TITLES.__getitem__, names)]]
+    for row in rows:
+        setting = ", ".join(f"{k}={v}" for k, v in row["setting"].items()).replace("|", r"\|")
+        table.append([setting or "base", str(len(row["seeds"])), *(cell(row, n) for n in names)])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+    lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in table]
+    protocols = dict.fromkeys("{data}; {devices}".format(**row["protocol"]) for row in rows)
+    note = "Test scores in percent, ± 95% intervals over seeds. In brackets: the difference from the first row, paired by seed."
+    return "\n".join([*lines, "", note, *protocols])
 
 
-def prediction_row(path: Path, answer: Any, top: int) -> dict[str, Any]:
-    """A classified file. Digits that depend on the order of a sum are rounded away."""
-    ranked = [{"label": k, "probability": round(v, 4)} for k, v in answer.probabilities.items()]
-    distance = round(answer.center_distance, 3)
-    details = {"top": ranked[:top], "center_distance": distance, "non_finite": answer.non_finite}
-    return {"path": str(path), **ranked[0], **details}
-
-
-def prediction(row: dict[str, Any]) -> str:
-    """One line for the file, and one for each similar file."""
-    best, *others = (f"{item['label']} {item['probability']:.1%}" for item in row["top"][:3])
-    lines = [f"{row['path']}: {best} (then {', '.join(others)})"]
-    lines += [f"  {item['distance']:.3f} {item['path']}" for item in row.get("similar", ())]
-    return "\n".join(lines)
-
-
-def prediction_table(rows: list[dict[str, Any]]) -> list[list[Any]]:
-    """For a CSV file."""
-    from pcjax.io.text import as_text
-
-    keys = ["path", "label", "probability", "center_distance"]
-    return [keys, *([as_text(str(row[key])) for key in keys] for row in rows)]
-
-
-def inspection(report: dict[str, Any]) -> str:
+def inspection(report: Json) -> str:
     """A line per fact, then the warnings and errors."""
 
-    def show(value: Any) -> str:
+    def show(value: object) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{key} {show(item)}" for key, item in value.items())
         if isinstance(value, list):

@@ -5,20 +5,25 @@ import functools
 import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+
+from pcjax.geometry.preprocessing import Array
+
+# In training, each example of a batch has its own seed: the run's, the step, and its place.
+type Seeds = Sequence[tuple[int, int, int]]
 
 
 class Batch(NamedTuple):
     """Clouds of one padded size. A mask of None says that every point is real."""
 
-    points: Float[Any, "batch points 3"]
-    features: Float[Any, "batch points features"]
-    mask: Bool[Any, "batch points"] | None
-    labels: Int[Any, "batch *points"]  # per cloud or per point; -1 is neither learnt nor scored
-    ids: Int[Any, " batch"]
+    points: Float[Array, "batch points 3"]
+    features: Float[Array, "batch points features"]
+    mask: Bool[Array, "batch points"] | None
+    labels: Int[Array, "batch *points"]  # per cloud or per point; -1 is neither learnt nor scored
+    ids: Int[Array, " batch"]  # Like the labels, they are None when a network is evaluated.
 
 
 class Examples(Protocol):
@@ -26,8 +31,8 @@ class Examples(Protocol):
 
     def __len__(self) -> int: ...
 
-    def batch(self, positions: Int[np.ndarray, " batch"], draw: Sequence[int] = ()) -> Batch:
-        """The examples at these positions. In training, `draw` seeds any random choice."""
+    def batch(self, positions: Int[np.ndarray, " batch"], seeds: Seeds = ()) -> Batch:
+        """The examples at these positions. `seeds` make any random choice in training."""
 
     def label_chunks(self) -> Iterator[np.ndarray]:
         """Every label once."""
@@ -91,7 +96,7 @@ class Source:
             start = zlib.crc32(np.ascontiguousarray(table).data, start)
         return start
 
-    def batch(self, positions: Int[np.ndarray, " batch"], draw: Sequence[int] = ()) -> Batch:
+    def batch(self, positions: Int[np.ndarray, " batch"], seeds: Seeds = ()) -> Batch:
         """The examples at these positions."""
         ids = self.ids[positions]
         rows = np.asarray(self.rows[ids], np.float32)
@@ -107,32 +112,26 @@ def _epoch_order(seed: int, epoch: int, examples: int) -> np.ndarray:
 
 
 def training_batch(
-    source: Examples, seed: int, step: int, batch_size: int, share: tuple[int, int] = (0, 1)
+    source: Examples,
+    seed: int,
+    step: int,
+    batch_size: int,
+    share: tuple[int, int] = (0, 1),
+    points: int | None = None,
 ) -> Batch:
     """The batch of one step. Shuffled epochs follow each other, so no example is left over.
 
-    With `share` (i, n), only the i-th of its n equal parts is read.
+    With `share` (i, n), only the i-th of its n equal parts is read. With `points`, each cloud has
+    a random choice of so many, the real ones before any padding.
     """
     slots = np.split(np.arange(batch_size), share[1])[share[0]].tolist()
     places = (divmod(step * batch_size + slot, len(source)) for slot in slots)
     positions = [_epoch_order(seed, epoch, len(source))[place] for epoch, place in places]
-    return source.batch(np.array(positions), (seed, step))
-
-
-def fewer_points(batch: Batch, count: int, draw: Sequence[int]) -> Batch:
-    """A random `count` of each cloud's points, the real ones before any padding."""
-    size = batch.points.shape[1]
-    keys = np.stack([np.random.default_rng([example, *draw]).random(size) for example in batch.ids])
+    seeds = [(seed, step, slot) for slot in slots]
+    batch = source.batch(np.array(positions), seeds)
+    if points is None:
+        return batch
+    keys = np.stack([np.random.default_rng([*own, 1]).random(batch.points.shape[1]) for own in seeds])
     keys = keys if batch.mask is None else keys - batch.mask
-    chosen = np.arange(len(keys))[:, None], np.argsort(keys)[:, :count]
+    chosen = np.arange(len(keys))[:, None], np.argsort(keys)[:, :points]
     return Batch(*(x if x is None or x.ndim == 1 else x[chosen] for x in batch))
-
-
-def stratified_split(source: Source, fraction: float, seed: int) -> tuple[Source, Source]:
-    """What is kept and what is held out: that fraction of each class, but never all of one."""
-    rng, labels = np.random.default_rng(seed), source.example_labels
-    held = np.zeros(len(source), bool)
-    for label in np.unique(labels):
-        members = rng.permutation(np.flatnonzero(labels == label))
-        held[members[: min(max(round(fraction * len(members)), 1), len(members) - 1)]] = True
-    return source.subset(~held), source.subset(held)

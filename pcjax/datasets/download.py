@@ -1,30 +1,39 @@
 """Fetching a data set's archive into the cache."""
 
-import dataclasses
+import hashlib
 import logging
-import shutil
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-import filelock
+import tqdm.auto
 
 from pcjax.errors import InputError
-from pcjax.io.cache import cache_folder
+from pcjax.io.cache import built_once, cache_folder
 
-CONNECT_SECONDS, READ_SECONDS = 2, 30
+TIMEOUT_SECONDS = 30  # to connect, and between two pieces of the file
+PAUSE_SECONDS = (1, 4, 15)  # before each further try
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Archive:
-    """A zip file and its mirrors, as (URL, checksum). A checksum is None where none is known."""
+class Mirror(NamedTuple):
+    """One place to get an archive from."""
+
+    url: str
+    checksum: str  # "ALGORITHM:HEX"
+
+
+class Archive(NamedTuple):
+    """A zip file."""
 
     name: str
-    mirrors: tuple[tuple[str, str | None], ...]
+    mirrors: tuple[Mirror, ...]
+    most_bytes: int
 
 
 def fetch(archive: Archive, check: Callable[[Path], object]) -> Path:
@@ -33,45 +42,62 @@ def fetch(archive: Archive, check: Callable[[Path], object]) -> Path:
     An archive placed in the cache by hand is used before any mirror.
     """
     placed = cache_folder("data") / archive.name
-    folder = placed.with_suffix("")
-    with filelock.FileLock(f"{placed}.lock"):
-        if not folder.is_dir():
-            if placed.exists():
-                _unpack(placed, folder, check)
-            else:
-                _download(archive, placed, folder, check)
-    return folder
 
-
-def _download(
-    archive: Archive, placed: Path, folder: Path, check: Callable[[Path], object]
-) -> None:
-    import pooch  # Slow to import, and seldom needed.
-
-    pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(progressbar=True, timeout=(CONNECT_SECONDS, READ_SECONDS))
-    failures = []
-    for url, checksum in archive.mirrors:
-        log.info("Downloading %s", url)
-        with tempfile.TemporaryDirectory(dir=placed.parent) as scratch:
+    def write(folder: Path) -> None:
+        with tempfile.TemporaryFile(dir=placed.parent) as file:
+            source = placed if placed.exists() else _download(archive, file, placed)
             try:
-                path = pooch.retrieve(url, checksum, archive.name, scratch, downloader=downloader)
-                return _unpack(Path(path), folder, check)
-            except (OSError, ValueError) as error:
-                failures.append(f"  {url}: {type(error).__name__}: {str(error)[:160]}")
+                with zipfile.ZipFile(source) as zipped:
+                    zipped.extractall(folder)
+            except (zipfile.BadZipFile, zlib.error) as error:
+                raise InputError(f"{placed} is no whole zip file ({error}). Replace it.") from error
+        check(folder)
+
+    return built_once(placed.with_suffix(""), write)
+
+
+def _download(archive: Archive, file: BinaryIO, placed: Path) -> BinaryIO:
+    import requests  # Slow to import, and seldom needed.
+
+    failures = {}
+    for url, checksum in archive.mirrors:
+        algorithm, _, expected = checksum.partition(":")
+        file.truncate(0)
+        for pause in (0, *PAUSE_SECONDS):
+            time.sleep(pause)
+            log.info("Downloading %s", url)
+            try:
+                _continue(url, file, archive.most_bytes)
+            except requests.RequestException as error:
+                failures[url] = f"{type(error).__name__}: {str(error)[:160]}"
+                if error.response is not None and error.response.status_code in (401, 403, 404, 410):
+                    break
+                continue
+            size = file.tell()
+            file.seek(0)
+            if hashlib.file_digest(file, algorithm).hexdigest() == expected:  # type: ignore[arg-type]
+                return file
+            failures[url] = f"its {size:,} bytes do not match the {algorithm} checksum"
+            file.truncate(0)
     raise InputError(
-        f"Could not download {archive.name}. Put a copy at {placed}, or pass an unpacked copy "
-        "with --config.data.dir=FOLDER. Tried:\n" + "\n".join(failures)
+        f"Could not download {archive.name}. Put a copy at {placed}, or pass an unpacked copy with "
+        "--config.data.dir=FOLDER. Tried:" + "".join(f"\n  {k}: {v}" for k, v in failures.items())
     )
 
 
-def _unpack(path: Path, folder: Path, check: Callable[[Path], object]) -> None:
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        unpacked = Path(scratch) / folder.name
-        try:
-            with zipfile.ZipFile(path) as zipped:
-                zipped.extractall(unpacked)
-        except (zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{path} is not a whole zip file ({error}). Replace it.") from error
-        check(unpacked)
-        shutil.move(unpacked, folder)
+def _continue(url: str, file: BinaryIO, most_bytes: int) -> None:
+    """Adds what the file still lacks, or starts over if the server cannot send a part."""
+    import requests
+
+    start = file.seek(0, 2)
+    headers = {"Range": f"bytes={start}-"} if start else {}
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        if response.status_code != requests.codes.partial_content:
+            start = file.seek(file.truncate(0))
+        bar = tqdm.auto.tqdm(total=most_bytes, initial=start, unit="B", unit_scale=True, disable=None)
+        with bar:
+            for piece in response.iter_content(1 << 16):
+                bar.update(file.write(piece))
+                if file.tell() > most_bytes:
+                    return

@@ -2,16 +2,17 @@
 
 import collections
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tqdm.auto
 
-from pcjax.config import base_config
 from pcjax.datasets import folder
 from pcjax.datasets.loading import load_dataset, recognize
-from pcjax.datasets.sample_cache import OPTIONAL_FIELDS
+from pcjax.geometry.features import OPTIONAL_FIELDS
+from pcjax.datasets.splits import SPLITS
 from pcjax.datasets.scenes import folder as scene_folder
 from pcjax.datasets.scenes.survey import survey
 from pcjax.errors import InputError
@@ -20,12 +21,14 @@ from pcjax.io.cloud import Cloud
 from pcjax.io.columns import UNNAMED
 from pcjax.io.formats import CLASS_NAMES, find_files, naming, read
 
+type Report = dict[str, Any]  # as JSON holds it
+
 FEW_EXAMPLES, IMBALANCE, UNIT_JUMP = 10, 10, 50
 
 
-def inspect(path: Path, columns: str | None = None) -> dict[str, Any]:
+def inspect(path: Path, columns: str | None = None) -> Report:
     """A report. Its `errors` would stop training, and its `warnings` may spoil it."""
-    report: dict[str, Any] = {"path": str(path), "errors": [], "warnings": []}
+    report: Report = {"path": str(path), "errors": [], "warnings": []}
     try:
         if not path.is_dir():
             _describe_file(report, path, read(path, columns))
@@ -39,8 +42,8 @@ def inspect(path: Path, columns: str | None = None) -> dict[str, Any]:
     return report
 
 
-def _describe_file(report: dict[str, Any], path: Path, cloud: Cloud) -> None:
-    finite = cloud.points[np.isfinite(cloud.points).all(1)]
+def _describe_file(report: Report, path: Path, cloud: Cloud) -> None:
+    finite = cloud.points[cloud.usable()]
     report["points"] = len(cloud.points)
     report["faces"] = 0 if cloud.faces is None else len(cloud.faces)
     report["non_finite"] = len(cloud.points) - len(finite)
@@ -53,32 +56,30 @@ def _describe_file(report: dict[str, Any], path: Path, cloud: Cloud) -> None:
     if any(name.startswith(UNNAMED) for name in cloud.fields):
         report["warnings"].append("Columns with no name are not used unless --columns names them.")
     with naming(path):
-        sampling.sample(cloud, 256, ())
+        report["strays"] = sampling.sample(cloud, 256, ()).strays
 
 
-def _describe_benchmark(report: dict[str, Any], root: Path, name: str) -> None:
-    settings = base_config(name).data
-    settings.dir, settings.num_points = str(root), 256
-    dataset = load_dataset(settings, 0)
-    splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    chunks = (labels for split in splits.values() if split for labels in split.label_chunks())
+def _describe_benchmark(report: Report, root: Path, name: str) -> None:
+    dataset = load_dataset({"name": name, "dir": str(root), "num_points": 256}, 0)
+    splits = dataset.splits
+    chunks = (labels for split in splits.values() for labels in split.label_chunks())
     counts = np.sum([np.bincount(x[x >= 0], minlength=len(dataset.classes)) for x in chunks], 0)
     counts = counts.tolist()
     report["layout"] = dataset.description
     report["classes"] = dict(zip(dataset.classes, counts, strict=True))
-    report["splits"] = {name: len(split) for name, split in splits.items() if split}
+    report["splits"] = {name: len(split) for name, split in splits.items()}
 
 
 def _holds_scenes(root: Path) -> bool:
     """Objects lie in class folders. Scenes lie in the folder itself, or in its split folders."""
     parents = {path.parent.relative_to(root).parts for path in find_files(root)}
     flat = all(
-        len(parts) < 2 and {p.lower() for p in parts} <= {*folder.SPLITS} for parts in parents
+        len(parts) < 2 and {p.lower() for p in parts} <= {*SPLITS} for parts in parents
     )
     return bool(parents) and (flat or (root / CLASS_NAMES).is_file())
 
 
-def _describe_scenes(report: dict[str, Any], root: Path, columns: str | None) -> None:
+def _describe_scenes(report: Report, root: Path, columns: str | None) -> None:
     listing = scene_folder.list_scenes(root, "z", columns or "")
     splits = {"train": listing.train, "validation": listing.validation, "test": listing.test}
     report["layout"] = "labelled scenes"
@@ -103,12 +104,12 @@ def _describe_scenes(report: dict[str, Any], root: Path, columns: str | None) ->
         report["warnings"].append(f"No training scene has the label {', '.join(unseen)}.")
 
 
-def _spread(values: Any) -> dict[str, float]:
+def _spread(values: Iterable[float]) -> dict[str, float]:
     quantiles = np.quantile(list(values), (0, 0.5, 1), method="nearest").tolist()
     return dict(zip(("min", "median", "max"), quantiles, strict=True))
 
 
-def _describe_folder(report: dict[str, Any], root: Path, columns: str | None) -> None:
+def _describe_folder(report: Report, root: Path, columns: str | None) -> None:
     listing, files, twins = folder.list_files(root, "z"), {}, collections.defaultdict(list)
     classes = collections.Counter(example.label for example in listing.examples)
     report["layout"] = "class folders"
@@ -116,7 +117,7 @@ def _describe_folder(report: dict[str, Any], root: Path, columns: str | None) ->
     report["splits"] = dict(collections.Counter(e.split or "unassigned" for e in listing.examples))
     report["errors"] += listing.problems()
     for example in tqdm.auto.tqdm(listing.examples, "Reading", unit="file", disable=None):
-        file: dict[str, Any] = {"warnings": report["warnings"]}
+        file: Report = {"warnings": report["warnings"]}
         try:
             cloud = read(example.path, columns)
             _describe_file(file, example.path, cloud)
@@ -133,6 +134,7 @@ def _describe_folder(report: dict[str, Any], root: Path, columns: str | None) ->
     report["points"] = _spread(file["points"] for file in files.values())
     report["extent"] = _spread(extents.values())
     report["non_finite"] = sum(file["non_finite"] for file in files.values())
+    report["strays"] = sum(file["strays"] for file in files.values())
     report["fields"] = [name for name, count in fields.items() if count == len(files)]
 
     warnings = list(dict.fromkeys(report["warnings"]))
@@ -151,5 +153,5 @@ def _describe_folder(report: dict[str, Any], root: Path, columns: str | None) ->
             )
     for paths in twins.values():
         if len(paths) > 1:
-            warnings.append(f"The same points, which can inflate the score: {', '.join(paths)}")
+            warnings.append(f"These files have the same points: {', '.join(paths)}")
     report["warnings"] = warnings

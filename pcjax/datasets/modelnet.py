@@ -2,34 +2,43 @@
 
 import dataclasses
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 import numpy as np
 
+from pcjax.config.keys import key
 from pcjax.datasets import download, file_dataset, folder, hdf5
 from pcjax.datasets.batch import Source
 from pcjax.datasets.dataset import Dataset
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
 
-_ZIP = "modelnet40_ply_hdf5_2048.zip"
+_ZIP, _REVISION = "modelnet40_ply_hdf5_2048.zip", "d5dc795541800feeb7a4b3bd3142729a0d2adf7a"
+_SHA256 = "sha256:f01b8189281fae5790e39deb9f3eca86e446b771bdc665c6ad05f28d039b20e7"
 ARCHIVE = download.Archive(
     _ZIP,
     (
-        (f"https://huggingface.co/datasets/Msun/modelnet40/resolve/main/{_ZIP}", None),
-        (
-            f"https://github.com/ma-xu/pointMLP-pytorch/releases/download/Modenet40_dataset/{_ZIP}",
-            None,
+        download.Mirror(
+            f"https://huggingface.co/datasets/Msun/modelnet40/resolve/{_REVISION}/{_ZIP}", _SHA256
         ),
-        # The original host has been down since 2024. The checksum is known for its file only.
-        (f"https://shapenet.cs.stanford.edu/media/{_ZIP}", "md5:c9ab8e6dfb16f67afdab25e155c79e59"),
+        # The original host, which has been down since 2024.
+        download.Mirror(
+            f"https://shapenet.cs.stanford.edu/media/{_ZIP}", "md5:c9ab8e6dfb16f67afdab25e155c79e59"
+        ),
     ),
+    most_bytes=440_000_000,  # The mirror's file has 435,335,111.
 )
 RELEASE_SHAPE = (40, 9840, 2468, 2048)  # classes, training shapes, test shapes, points
 MODELNET10 = (
     *("bathtub", "bed", "chair", "desk", "dresser"),
     *("monitor", "night_stand", "sofa", "table", "toilet"),
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelNetKeys(file_dataset.ObjectFileKeys):
+    """The keys of `data` for ModelNet."""
+
+    z_up: bool = key(False, "Turns the releases that have y up, to match the raw meshes.")
 
 
 def layout_of(root: Path) -> tuple[str, Path] | None:
@@ -40,19 +49,16 @@ def layout_of(root: Path) -> tuple[str, Path] | None:
     return None
 
 
-def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+def load(settings: ModelNetKeys, seed: int, like: Preprocessing | None = None, name: str = "modelnet40") -> Dataset[Source]:
     """The data set in `data.dir`, or the downloaded HDF5 release if that is empty."""
     root = Path(settings.dir) if settings.dir else download.fetch(ARCHIVE, _check_release)
     layout = layout_of(root)
-    if layout is None:
-        dataset = file_dataset.build(_raw_meshes(root), settings, seed, like)
-    elif layout[0] == "resampled":
-        dataset = file_dataset.build(_resampled(layout[1], settings.name), settings, seed, like)
-    elif settings.features:
+    if layout is None or layout[0] == "resampled":
+        listing = _resampled(layout[1], name) if layout else _raw_meshes(root)
+        return file_dataset.build(dataclasses.replace(listing, benchmark=True), settings, seed, like)
+    if settings.features:
         raise InputError("data.features is set, but the HDF5 layout is read as xyz alone.")
-    else:
-        dataset = _read(layout[1], settings.num_points)
-    return _ten_classes(dataset) if settings.name == "modelnet10" else dataset
+    return _read(layout[1], settings.num_points)
 
 
 def _raw_meshes(root: Path) -> file_dataset.Listing:
@@ -103,7 +109,9 @@ def _check_release(root: Path) -> None:
         )
 
 
-def _ten_classes(dataset: Dataset) -> Dataset:
+def load_ten_classes(settings: ModelNetKeys, seed: int, like: Preprocessing | None) -> Dataset:
+    """ModelNet10, or its classes from ModelNet40."""
+    dataset = load(settings, seed, like, "modelnet10")
     if dataset.classes == MODELNET10:
         return dataset
     if missing := sorted(set(MODELNET10) - set(dataset.classes)):

@@ -2,7 +2,6 @@
 
 import csv
 from pathlib import Path
-from typing import Any
 
 from pcjax.datasets import file_dataset
 from pcjax.datasets.dataset import Dataset
@@ -23,9 +22,9 @@ def _labelled_rows(lists: list[Path]) -> list[dict[str, str]]:
     return []
 
 
-def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+def load(settings: file_dataset.ColumnKeys, seed: int, like: Preprocessing | None = None) -> Dataset:
     """Lists and meshes may be anywhere below `data.dir`. A mesh is named by its id."""
-    root = Path(settings.dir)
+    root = settings.folder()
     files = find_files(root)
     meshes = {path.stem: path for path in files if path.suffix.lower() in (".ply", ".obj")}
     examples = []
@@ -41,5 +40,5 @@ def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset
                 )
             examples.append(Example(mesh, row["category"], split))
     tested = sum(example.split == "test" for example in examples)
-    listing = Listing(f"ObjectNN, with a test set of {tested}", "y", examples)
+    listing = Listing(f"ObjectNN, with a test set of {tested}", "y", examples, benchmark=True)
     return file_dataset.build(listing, settings, seed, like)

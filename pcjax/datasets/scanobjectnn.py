@@ -1,10 +1,10 @@
 """ScanObjectNN (Uy et al., ICCV 2019), from its `h5_files`."""
 
-from pathlib import Path
-from typing import Any
+import dataclasses
 
+from pcjax.config.keys import key, one_of
 from pcjax.datasets import hdf5
-from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.dataset import DataKeys, Dataset
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
 
@@ -22,9 +22,16 @@ VARIANTS = {  # the folder, and the suffix of the file names
 }
 
 
-def load(settings: Any, *_: object) -> Dataset:
+@dataclasses.dataclass(frozen=True)
+class ScanObjectKeys(DataKeys):
+    """The keys of `data` for ScanObjectNN."""
+
+    variant: str = key("PB_T50_RS", "Which of the published variants.", one_of(*VARIANTS))
+
+
+def load(settings: ScanObjectKeys) -> Dataset:
     """`data.dir` is the split's folder, `h5_files`, or the folder above that."""
-    root, (name, suffix) = Path(settings.dir), VARIANTS[settings.variant]
+    root, (name, suffix) = settings.folder(), VARIANTS[settings.variant]
     folders = [root / name, root / "h5_files" / name, *[root] * (root.resolve().name == name)]
     folder = next((folder for folder in folders if folder.is_dir()), None)
     if folder is None:

@@ -1,15 +1,31 @@
 """Synthetic shapes: procedural surfaces with random proportions, for the demo and for tests."""
 
-from typing import Any
+import dataclasses
 
 import numpy as np
 from jaxtyping import Float
 
+from pcjax.config.keys import between, key
+from pcjax.errors import InputError
 from pcjax.datasets.batch import Source
-from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.dataset import DataKeys, Dataset
 from pcjax.geometry.preprocessing import Preprocessing
 
 CLASSES = ("box", "cone", "cylinder", "helix", "pyramid", "sphere", "table", "torus")
+MAX_POINTS = 2**28
+
+
+@dataclasses.dataclass(frozen=True)
+class SyntheticKeys(DataKeys):
+    """The keys of `data` for synthetic shapes."""
+
+    examples: int = key(1024, "Training shapes.", between(1, 10**6))
+
+
+def check_no_folder(settings: DataKeys) -> None:
+    """Synthetic data must never stand in for the user's."""
+    if settings.dir:
+        raise InputError("data.dir is set, but this config trains on synthetic data.")
 
 
 def sample_shape(name: str, points: int, rng: np.random.Generator) -> Float[np.ndarray, "points 3"]:
@@ -42,8 +58,11 @@ def sample_shape(name: str, points: int, rng: np.random.Generator) -> Float[np.n
     return cloud / np.linalg.norm(cloud, axis=1).max()
 
 
-def load(settings: Any, *_: object) -> Dataset:
+def load(settings: SyntheticKeys) -> Dataset:
     """`data.examples` training shapes and a quarter as many test shapes, the same in every run."""
+    check_no_folder(settings)
+    if settings.examples * settings.num_points > MAX_POINTS:
+        raise InputError(f"data.examples times data.num_points is over the limit, {MAX_POINTS:,}.")
 
     def split(examples: int, stream: int) -> Source:
         rng, labels = np.random.default_rng(stream), np.arange(examples) % len(CLASSES)

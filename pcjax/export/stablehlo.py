@@ -2,13 +2,14 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pcjax.ops.search import MAX_PAIRS
+from pcjax import models
 from pcjax.datasets.batch import Batch, Source
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import width
@@ -16,6 +17,11 @@ from pcjax.io.files import replacing, write_json
 from pcjax.tasks.model import Model
 
 PLATFORMS = ("cpu", "cuda")
+
+
+def details_path(path: Path) -> Path:
+    """Of the JSON file beside an export."""
+    return Path(f"{path}.json")
 
 
 def export(model: Model, path: str | Path) -> None:
@@ -26,25 +32,29 @@ def export(model: Model, path: str | Path) -> None:
     file is kept only if it agrees with the model.
     """
     path, settings, network = Path(path), model.preprocessing, model.network
-    name, most = model.architecture["name"], settings.num_points
-    fixed = name == "pointwise"  # A head that reads the points in order fixes their number.
-    searches = not name.startswith("pointnet")
+    most, channels = settings.num_points, 3 + width(settings.fields)
+    fixed = getattr(network, "fixed_points", False)
+
+    def apply(rows: jax.Array, mask: jax.Array | None = None) -> models.calling.Applied:
+        batch = Batch(rows[..., :3], rows[..., 3:], mask, None, None)
+        # Any two points may be neighbours, so this capacity cannot overflow.
+        return models.apply(network, model.variables, batch, within=models.Context(min(most**2, MAX_PAIRS - 1)))
+
+    example = jax.ShapeDtypeStruct((1, most, 3 + width(settings.features)), "f4")
+    searches = jax.eval_shape(apply, example).pairs is not None
 
     def logits(rows: jax.Array) -> jax.Array:
         count, rows, mask = rows.shape[1], settings.normalize(rows), None
         if searches and not fixed:
             rows = jnp.pad(rows, ((0, 0), (0, most - count), (0, 0)))
             mask = jnp.arange(most)[None] < count
-        unused = jnp.zeros(rows.shape[0], jnp.int32)
-        batch = Batch(rows[..., :3], rows[..., 3:], mask, unused, unused)
-        # Any two points may be neighbours, so this capacity cannot overflow.
-        output: Any = network.apply(model.variables, batch, capacity=most**2)
-        return output.logits[:, :count] if model.codes else output.logits
+        found = apply(rows, mask).output.logits
+        return found[:, :count] if found.ndim == rows.ndim else found
 
     def cloud_by_cloud(rows: jax.Array) -> jax.Array:
         return lax.map(lambda cloud: logits(cloud[None])[0], rows)
 
-    channels, points = 3 + width(settings.fields), most if fixed else "points"
+    points = most if fixed else "points"
     limits = [f"points <= {most}"] if searches and not fixed else []
     shape = jax.export.symbolic_shape(f"batch, {points}, {channels}", constraints=limits)
     function = jax.jit(cloud_by_cloud if searches else logits)
@@ -66,12 +76,11 @@ def export(model: Model, path: str | Path) -> None:
         },
         "preprocessing": dataclasses.asdict(settings),
     }
-    write_json(path.with_name(f"{path.name}.json"), details)
+    write_json(details_path(path), details)
 
 
-def _check(model: Model, exported: Any, shape: tuple[int, int, int]) -> None:
-    rows = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
-    rows[..., :3] *= model.preprocessing.blocks.size / 2 if model.preprocessing.blocks else 1
+def _check(model: Model, exported: jax.export.Exported, shape: tuple[int, int, int]) -> None:
+    rows = model.example_rows(shape)
     # Normalised by JAX on both sides: a last-bit difference could move a pair to another cell.
     prepared = np.asarray(jax.jit(model.preprocessing.normalize)(rows))
     with jax.default_matmul_precision("highest"):

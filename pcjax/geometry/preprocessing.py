@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ WIDTHS = dict.fromkeys(("normals", "colors", SCENE_XYZ, RELATIVE_XYZ), 3)  # Oth
 GROUND_QUANTILE = 100  # One in this many of a block's points may be noise below its ground.
 HEADING_STEPS = 10, 2.5, 0.625  # degrees: each round of `_heading` tries four to either side
 
-Rows = Float[Any, "batch points channels"]
+# NumPy on the host, or JAX in an export. The array API serves both, but has no common type.
+type Array = Any
 
 
 def width(features: tuple[str, ...]) -> int:
@@ -31,7 +33,7 @@ def check_up(up: str) -> str:
     return up
 
 
-def turn_upright(rows: Any, up: str, wanted: str, normals: bool) -> Any:
+def turn_upright(rows: np.ndarray, up: str, wanted: str, normals: bool) -> np.ndarray:
     """Rotates xyz, and the normals that follow it, about x so that axis `up` becomes `wanted`."""
     if up == wanted:
         return rows
@@ -41,9 +43,9 @@ def turn_upright(rows: Any, up: str, wanted: str, normals: bool) -> Any:
     return turned
 
 
-def turn(vectors: Float[Any, "batch points 3"], angles: Float[Any, " batch"], up: str) -> Any:
+def turn(vectors: Float[Array, "batch points 3"], angles: Float[Array, " batch"], up: str) -> Array:
     """Rotates each cloud about the up axis. NumPy or JAX."""
-    xp: Any = vectors.__array_namespace__()
+    xp = vectors.__array_namespace__()
     # Written out, because a GPU would round a matrix product to ten bits.
     x, y, z = vectors[..., 0], vectors[..., 1], vectors[..., 2]
     cos, sin = xp.cos(angles)[:, None], xp.sin(angles)[:, None]
@@ -52,13 +54,13 @@ def turn(vectors: Float[Any, "batch points 3"], angles: Float[Any, " batch"], up
     return xp.stack([x * cos - y * sin, x * sin + y * cos, z], axis=-1)
 
 
-def _heading(xp: Any, x: Any, y: Any) -> Any:
+def _heading(xp: ModuleType, x: Array, y: Array) -> Array:
     """The turn that gives each centred cloud's footprint the smallest bounding rectangle.
 
     The search starts from the farthest point, so its outcome does not depend on the heading.
     """
 
-    def at(values: Any, places: Any) -> Any:
+    def at(values: Array, places: Array) -> Array:
         return xp.take_along_axis(values, places[:, None], axis=1)
 
     farthest = (x * x + y * y).argmax(1)
@@ -93,6 +95,17 @@ class Preprocessing:
     blocks: Blocks | None = None
     align: bool = False  # Objects are turned about the up axis, to lie along the other two.
 
+    def __post_init__(self) -> None:
+        check_up(self.up)
+        numbers = [*self.scales, *(dataclasses.astuple(self.blocks)[:3] if self.blocks else ())]
+        if not (
+            isinstance(self.num_points, int)
+            and all(0 < number < np.inf for number in (self.num_points, *numbers))
+            and np.isfinite(self.means).all()
+            and len(self.means) == len(self.scales) in (0, width(self.features))
+        ):
+            raise InputError(f"A size, mean or scale is missing or out of range in {self}.")
+
     @property
     def fields(self) -> tuple[str, ...]:
         """The features that `normalize` is given."""
@@ -103,9 +116,17 @@ class Preprocessing:
         """The vertical axis of the network's input. Scenes are turned to z."""
         return "z" if self.blocks else self.up
 
-    def normalize(self, rows: Rows, mask: Bool[np.ndarray, "batch points"] | None = None) -> Any:
+    def moments(self, name: str) -> tuple[float, float] | None:
+        """A feature's mean and standard deviation in the training data, if they were recorded."""
+        if not self.means:
+            return None
+        first = width(self.features[: self.features.index(name)])
+        channels = slice(first, first + WIDTHS.get(name, 1))
+        return float(np.mean(self.means[channels])), float(np.mean(self.scales[channels]))
+
+    def normalize(self, rows: Float[Array, "batch points channels"], mask: Bool[np.ndarray, "batch points"] | None = None) -> Array:
         """From xyz in the files' unit and the `fields`, to xyz and the features. NumPy or JAX."""
-        xp: Any = rows.__array_namespace__()
+        xp = rows.__array_namespace__()
         real = xp.ones_like(rows[..., :1]) if mask is None else mask[..., None].astype(rows.dtype)
         points, features = rows[..., :3], rows[..., 3:]
         if self.blocks:
@@ -123,11 +144,11 @@ class Preprocessing:
             features = (features - means) / scales
         return self.aligned(xp.concat([points, features], axis=-1))
 
-    def aligned(self, rows: Rows, _: Any = None) -> Any:
+    def aligned(self, rows: Float[Array, "batch points channels"], _: object = None) -> Array:
         """The last part of `normalize`. Padding is at the centre, where it has no effect."""
         if not self.align:
             return rows
-        xp: Any = rows.__array_namespace__()
+        xp = rows.__array_namespace__()
         angles = _heading(xp, rows[..., 0], rows[..., 2 if self.up == "y" else 1])
         end = 6 if "normals" in self.features else 3
         vectors = [turn(rows[..., n : n + 3], angles, self.up) for n in range(0, end, 3)]
@@ -138,7 +159,7 @@ class Preprocessing:
         if not self.features:
             return self
 
-        def mean_of(function: Any) -> np.ndarray:
+        def mean_of(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
             total, count = np.zeros(width(self.features)), 0
             for table in features():
                 total, count = total + function(table.astype(np.float64)).sum(0), count + len(table)
@@ -152,7 +173,7 @@ class Preprocessing:
         return dataclasses.replace(self, means=tuple(means.tolist()), scales=tuple(scales.tolist()))
 
 
-def _in_block(xp: Any, points: Any, real: Any, blocks: Blocks) -> Any:
+def _in_block(xp: ModuleType, points: Array, real: Array, blocks: Blocks) -> Array:
     """As in PointNet, x and y count from their least value plus half a block."""
     x, y, z = (xp.where(real[..., 0], points[..., axis], xp.inf) for axis in range(3))
     origin = [values.min(1, keepdims=True) + blocks.size / 2 for values in (x, y)]

@@ -1,33 +1,31 @@
 """From a cloud or mesh of any size to a fixed number of rows. One input always gives the same."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 
 from pcjax.errors import InputError
-from pcjax.geometry.preprocessing import WIDTHS, width
+from pcjax.geometry.features import feature
+from pcjax.geometry.preprocessing import Preprocessing, width
+from pcjax.geometry.strays import find_spikes, find_strays
 from pcjax.io.cloud import Cloud
-from pcjax.io.columns import NAME_THEM, UNNAMED
 
 
-def feature(cloud: Cloud, name: str) -> Float[np.ndarray, "points width"]:
-    """A field that a network needs."""
-    if not cloud.has(name):
-        unnamed = any(field.startswith(UNNAMED) for field in cloud.fields)
-        present = ", ".join(["xyz", *filter(cloud.has, cloud.fields)])
-        raise InputError(
-            f"it lacks the feature {name}, and has {present}. "
-            + (NAME_THEM if unnamed else f"Add {name}, or use a model trained without it.")
-        )
-    table = cloud.field(name)
-    if table.shape[1] != WIDTHS.get(name, 1) or table.dtype.kind not in "iufb":
-        raise InputError(f"its field {name} must hold {WIDTHS.get(name, 1)} number(s) per point.")
-    return table
+class Sample(NamedTuple):
+    """An object as a network's input, before it is normalised."""
+
+    rows: Float[np.ndarray, "num_points channels"]  # centred xyz and the fields, then zeros
+    real: int  # rows before the padding
+    non_finite: int  # points that were left out as NaN, infinite or withheld
+    strays: int  # points, or faces and points drawn on them, that were left out as strays
 
 
-def _on_surface(cloud: Cloud, fields: tuple[str, ...], count: int) -> np.ndarray:
-    """Points spread over the faces by area, with their vertices' fields blended."""
-    assert cloud.faces is not None
-    corners = cloud.points[cloud.faces]
+def _on_surface(
+    cloud: Cloud, faces: np.ndarray, tables: list[np.ndarray | None], count: int
+) -> np.ndarray:
+    """Points spread over the faces by area, with blended fields. None stands for face normals."""
+    corners = cloud.points[faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     areas = np.nan_to_num(np.linalg.norm(normals, axis=1), posinf=0)
     if not areas.sum():
@@ -36,45 +34,51 @@ def _on_surface(cloud: Cloud, fields: tuple[str, ...], count: int) -> np.ndarray
     # One draw in each equal share of the area: more even than independent draws.
     targets = (rng.permutation(count) + rng.random(count)) / count * areas.sum()
     chosen = np.searchsorted(areas.cumsum(), targets, "right").clip(max=np.flatnonzero(areas)[-1])
-    weights, faces = rng.dirichlet(np.ones(3), count)[..., None], cloud.faces[chosen]
-    parts = [(corners[chosen] * weights).sum(1)]
-    for name in fields:
-        if name == "normals" and name not in cloud.fields:
-            parts.append(normals[chosen] / areas[chosen, None])
-        else:
-            parts.append((feature(cloud, name)[faces] * weights).sum(1))
-    return np.concatenate(parts, 1)
-
-
-def _among_points(cloud: Cloud, fields: tuple[str, ...], count: int) -> np.ndarray:
-    """A uniform random choice among the finite points, wherever they are in the file."""
-    tables = [cloud.points, *(feature(cloud, name) for name in fields)]
-    finite = np.flatnonzero(np.isfinite(cloud.points).all(1))
-    if len(finite) > count:
-        finite = np.random.default_rng(0).choice(finite, count, replace=False)
-    return np.concatenate([table[finite] for table in tables], 1)
-
-
-def count_non_finite(cloud: Cloud) -> int:
-    """The points that no network sees."""
-    return int((~np.isfinite(cloud.points).all(1)).sum())
+    weights, flat = rng.dirichlet(np.ones(3), count)[..., None], normals[chosen] / areas[chosen, None]
+    return np.hstack([flat if t is None else (t[faces[chosen]] * weights).sum(1) for t in tables])
 
 
 def sample(
-    cloud: Cloud, num_points: int, fields: tuple[str, ...]
-) -> tuple[Float[np.ndarray, "num_points channels"], int]:
-    """Rows of centred xyz and the fields, padded with zeros, and the number of real ones.
+    cloud: Cloud,
+    num_points: int,
+    fields: tuple[str, ...],
+    model: Preprocessing | None = None,
+    keep_strays: bool = False,
+) -> Sample:
+    """A mesh is sampled by area, and a cloud by a uniform random choice among its points.
 
     A field's NaN values, such as normals that could not be estimated, become zero.
     """
-    real = (_among_points if cloud.faces is None else _on_surface)(cloud, fields, num_points)
-    if not len(real):
+    usable = cloud.usable()
+    places, strays = np.flatnonzero(usable), 0
+    if not len(places):
         raise InputError("it has no finite point.")
+    if cloud.faces is None:
+        tables = [cloud.points, *(feature(cloud, name, model) for name in fields)]
+        if not keep_strays:
+            found = find_strays(cloud.points if usable.all() else cloud.points[places])
+            places, strays = places[~found], found.sum()
+        if len(places) > num_points:
+            places = np.random.default_rng(0).choice(places, num_points, replace=False)
+        real = np.hstack([table[places] for table in tables])
+    else:
+        faces = cloud.faces[usable[cloud.faces].all(1)]
+        if len(faces) and not keep_strays:
+            found = find_spikes(cloud.points, faces)
+            faces, strays = faces[~found], found.sum()
+        blended = [
+            None if name == "normals" and not cloud.has(name) else feature(cloud, name, model)
+            for name in fields
+        ]
+        real = _on_surface(cloud, faces, [cloud.points, *blended], num_points)
+        if not keep_strays:
+            found = find_strays(real[:, :3])
+            real, strays = real[~found], strays + found.sum()
     if not np.ptp(real[:, :3], axis=0).any():
         raise InputError("all its points are in one place, so it has no shape.")
     real[:, :3] -= real[:, :3].mean(0)  # while still in float64
     if not 1e-15 < np.abs(real[:, :3]).max() < 1e15:
-        raise InputError("its extent is beyond 1e-15 to 1e15, so it is probably damaged.")
+        raise InputError("its extent is beyond the limits of 1e-15 to 1e15, so it may be damaged.")
     rows = np.zeros((num_points, 3 + width(fields)), np.float32)
     rows[: len(real)] = np.nan_to_num(real, posinf=0, neginf=0)
-    return rows, len(real)
+    return Sample(rows, len(real), int((~usable).sum()), int(strays))

@@ -6,12 +6,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from pcjax.errors import InputError
-from pcjax.geometry import grid, sampling
+from pcjax.geometry import grid
+from pcjax.geometry.features import check_feature, feature
 from pcjax.geometry.preprocessing import (
     RELATIVE_XYZ,
     SCENE_XYZ,
     WIDTHS,
-    Blocks,
+    Preprocessing,
     turn_upright,
     width,
 )
@@ -44,7 +45,7 @@ def bounds(values: Float[np.ndarray, " points"]) -> tuple[float, float]:
 
 def finite_points(cloud: Cloud) -> Int[np.ndarray, " finite"]:
     """The places of the points that a network may see."""
-    finite = np.flatnonzero(np.isfinite(cloud.points).all(1))
+    finite = np.flatnonzero(cloud.usable())
     if not len(finite):
         raise InputError("it has no finite point.")
     return finite
@@ -62,12 +63,12 @@ def _local_points(cloud: Cloud, finite: np.ndarray, up: str, unit: float, scale:
     return points, extent
 
 
-def prepare(
-    cloud: Cloud, blocks: Blocks, fields: tuple[str, ...], up: str, thin: bool, scale: float = 1.0
-) -> Scene:
+def prepare(cloud: Cloud, settings: Preprocessing, up: str, thin: bool, scale: float = 1.0) -> Scene:
     """With `thin`, the first point of each voxel stands for the rest. `scale` converts the unit."""
+    blocks, fields = settings.blocks, settings.fields
+    assert blocks is not None
     for name in set(fields) - {SCENE_XYZ, RELATIVE_XYZ}:
-        sampling.feature(cloud, name)  # A missing one is reported before any work.
+        check_feature(cloud, name)  # A missing one is reported before any work.
     finite = finite_points(cloud)
     points, extent = _local_points(cloud, finite, up, blocks.unit, scale)
     if thin:
@@ -91,7 +92,7 @@ def prepare(
             sides = blocks.unit if name == SCENE_XYZ else np.maximum(extent, blocks.spacing)
             table = points / np.float32(sides)
         else:
-            table = np.nan_to_num(sampling.feature(cloud, name)[kept], False, 0, 0, 0)
+            table = np.nan_to_num(feature(cloud, name, settings)[kept], False, 0, 0, 0)
         table = turn_upright(table, up, "z", False) if name == "normals" else table
         rows[:, column : (column := column + WIDTHS.get(name, 1))] = table
     return Scene(rows, keys, extent, kept, row_of)

@@ -11,17 +11,21 @@ LEAST_GAP = 0.3  # between a stray and the rest, in radii of the rest
 GAP_IN_SPACINGS = 6  # A sparse cloud has wide gaps of its own: about 1 / sqrt(points) radii.
 FILLER_SHARE, FILLER_REPEATS = 0.01, 10
 SPIKE_GAP, SPIKE_FACE_SHARE = 3.0, 0.02
-SKEW = np.array([1, 2**-0.5, np.pi / 10])  # Different points give different sums with these.
+
+
+def position_keys(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, " points"]:
+    """A number for each position, which sorts far faster than rows do."""
+    return points[:, 0] + points[:, 1] * 2**-0.5 + points[:, 2] * (np.pi / 10)
 
 
 def _fillers(points: np.ndarray) -> np.ndarray:
     """Repeated zeros, and any other position that is repeated far more often than the rest."""
-    sums = points @ SKEW
+    sums = position_keys(points)
     ordered = np.sort(sums)
     if (ordered[1:] != ordered[:-1]).all():
         return np.zeros(len(points), bool)
     _, places, counts = np.unique(sums, return_inverse=True, return_counts=True)
-    most = max(FILLER_SHARE * len(points), FILLER_REPEATS * np.quantile(counts, 0.5))
+    most = max(FILLER_SHARE * len(points), FILLER_REPEATS * np.median(counts))
     zeros = ~points.any(1)
     return (counts[places] > most) | (zeros & (zeros.sum() > 1))
 
@@ -32,12 +36,11 @@ def _beyond_a_gap(points: np.ndarray, least_gap: float) -> np.ndarray:
     few = max(int(STRAY_SHARE * count), 1)
     ordered = np.sort(axes)
     middle = ordered[:, count // 2, None]
-    distances = np.hypot.reduce(axes - middle)
+    distances = np.sqrt(((axes - middle).clip(-1e150, 1e150) ** 2).sum(0))
     # The outermost values of each of seven measures, rising.
     tails = np.vstack([np.sort(distances), ordered, -ordered[:, ::-1]])[:, -few - 1 :]
     gap = max(least_gap, GAP_IN_SPACINGS / count**0.5) * tails[0, 0]
-    # A long thin part has its outermost points far out too, so the gap grows with the distance.
-    wide = np.diff(tails) > gap * np.maximum(tails[0, :-1] / max(tails[0, 0], 1e-300), 1) * (gap > 0)
+    wide = np.diff(tails) > gap
     if not (gap and wide.any()):
         return np.zeros(count, bool)
     limits = np.where(wide.any(1), tails[np.arange(7), wide.argmax(1)], np.inf)

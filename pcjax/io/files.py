@@ -1,32 +1,29 @@
-"""Stored settings and results: files that appear whole or not at all, and JSON."""
+"""Files that appear whole or not at all."""
 
 import contextlib
 import json
-import os
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path with the same suffix, which becomes `path` if all goes well."""
-    scratch = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            scratch.unlink()
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     """Writes indented JSON."""
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
-
-
-def with_tuples(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings read from JSON, with their lists as the hashable tuples that they were."""
-    return {
-        key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()
-    }

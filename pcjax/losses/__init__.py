@@ -1,4 +1,4 @@
-"""Loss terms, one value per example, and the update of the class centres.
+"""The losses as pure functions, with one value per example. `terms` puts them to use in training.
 
 Equation numbers are those of Li et al., "Optimized PointNet for 3D Object Classification". The
 paper sums cross-entropy and center loss over the batch. Training takes the batch mean of both,

@@ -1,7 +1,5 @@
 """The hybrid networks: Pointwise CNN's cells see local shape, and PointNet's pool the whole."""
 
-from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,8 +9,10 @@ from jaxtyping import Array, Float
 
 from pcjax import ops
 from pcjax.datasets.batch import Batch
-from pcjax.models.layers import DenseUnit, Output, PointUnit, PooledUnit, Training, dropout, glorot
-from pcjax.models.pointwise import most_pairs
+from pcjax.config.keys import DILATION, POSITIVE, WIDTH, key, several
+from pcjax.models.calling import Output
+from pcjax.models.layers import DenseUnit, Dropout, Network, PointUnit, PooledUnit, glorot
+from pcjax.models.pointwise import NeighborCells
 from pcjax.ops.norm import Deferred, activate, count_real, keep_real
 
 CENTRES = np.indices((3, 3, 3), np.float32)[::-1].reshape(3, 27).T - 1  # of the cells, as xyz
@@ -42,28 +42,23 @@ def local_shape(
     return jnp.concatenate([shape * lax.rsqrt(jnp.abs(shape) + ROOT_FLOOR), density], -1)
 
 
-class HybridTrunk(nn.Module):
-    """What both hybrid networks start with. Fields are the config's `model`."""
+class HybridTrunk(Network):
+    """What both hybrid networks start with."""
 
-    classes: int
-    cell_size: float = 0.12
-    fine_shape: bool = True
-    width: int = 128
-    block_dilations: Sequence[int] = ()
-    block_channels: int = 16
-    global_widths: Sequence[int] = (128, 1024)
-    head_widths: Sequence[int] = (512, 256)
-    dropout: float = 0.3
+    cell_size: float = key(0.12, "The side of each of a point's 27 cells.", POSITIVE)
+    fine_shape: bool = key(True, "Amplifies small offsets and sees density. For clean shapes.")
+    width: int = key(128, "Of the first layer and the residual blocks.", WIDTH)
+    block_dilations: tuple[int, ...] = key((), "A residual convolution for each.", several(DILATION, 0))
+    block_channels: int = key(16, "What a block's convolution reads.", WIDTH)
+    global_widths: tuple[int, ...] = key(
+        (128, 1024), "Shared layers after the blocks. The last is pooled.", several(WIDTH, 2)
+    )
 
-    def encode(
-        self, batch: Batch, training: Training | None, capacity: int | None
-    ) -> tuple[Deferred, Deferred, Float[Array, "batch width"], Array]:
-        """Each point's local features, the pool's input and output, and the capacity needed."""
-        mask: Any = batch.mask
+    def encode(self, batch: Batch, training: bool) -> tuple[Deferred, Deferred, Array]:
+        """Each point's local features, and the pool's input and output."""
+        mask = batch.mask
         points, features = (keep_real(jnp.asarray(x), mask) for x in (batch.points, batch.features))
-        dilations = sorted({1, *self.block_dilations})
-        found = ops.neighbor_cells(points, self.cell_size, dilations, mask=mask, capacity=capacity)
-        cells = dict(zip(dilations, found, strict=True))
+        cells = NeighborCells(self.cell_size, (1, *self.block_dilations))(points, mask)
         shape = local_shape(points, cells[1], self.cell_size, self.fine_shape)
         # Coordinates and features are few beside the shape's channels, so they are amplified.
         inputs = jnp.concatenate([shape, points / self.cell_size, 4 * features], -1)
@@ -81,13 +76,7 @@ class HybridTrunk(nn.Module):
         for index, width in enumerate(self.global_widths[:-1]):
             x = PointUnit(width, name=f"global_{index}")(x, mask, training)
         pooled, _ = PooledUnit(self.global_widths[-1], name="pool")(x, mask, training)
-        return local, x, pooled, most_pairs(found)
-
-    def output(self, embedding: Array, training: Training | None, pairs: Array) -> Output:
-        """The network's result."""
-        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
-        logits = classifier(dropout(embedding, self.dropout, training, 0))
-        return Output(logits, embedding, pairs=pairs)
+        return local, x, pooled
 
 
 class Hybrid(HybridTrunk):
@@ -95,17 +84,16 @@ class Hybrid(HybridTrunk):
 
     @nn.compact
     def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+        self, batch: Batch, training: bool = False
     ) -> Output:
-        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
-        _, last, highest, pairs = self.encode(batch, training, capacity)
-        mask: Any = batch.mask
+        _, last, highest = self.encode(batch, training)
+        mask = batch.mask
         mean = keep_real(activate(*last), mask).sum(1) / count_real(last.linear, mask)[:, None]
         x = jnp.concatenate([highest, 4 * mean], -1)  # Means vary less than maxima do.
         for index, width in enumerate(self.head_widths):
-            x = dropout(x, self.dropout, training, index) if index else x
+            x = Dropout(self.dropout)(x, training) if index else x
             x = DenseUnit(width, name=f"head_{index}")(x, training)
-        return self.output(x, training, pairs)
+        return Output(self.classify(x, training), x)
 
 
 class HybridSegmenter(HybridTrunk):
@@ -114,19 +102,19 @@ class HybridSegmenter(HybridTrunk):
     cell_size: float = 0.15
     fine_shape: bool = False
     width: int = 64
-    block_dilations: Sequence[int] = (1, 2, 4)
-    global_widths: Sequence[int] = (64, 256)
-    head_widths: Sequence[int] = (128, 64)
+    block_dilations: tuple[int, ...] = (1, 2, 4)
+    global_widths: tuple[int, ...] = (64, 256)
+    head_widths: tuple[int, ...] = (128, 64)
     dropout: float = 0.0
 
     @nn.compact
     def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+        self, batch: Batch, training: bool = False
     ) -> Output:
-        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
-        x, _, pooled, pairs = self.encode(batch, training, capacity)
+        x, _, pooled = self.encode(batch, training)
         context = nn.relu(nn.Dense(self.width, kernel_init=glorot, name="context")(pooled))
         for index, width in enumerate(self.head_widths):
             unit = PointUnit(width, name=f"head_{index}")
             x = unit(x, batch.mask, training, context=None if index else context)
-        return self.output(activate(*x), training, pairs)
+        embedding = activate(*x)
+        return Output(self.classify(embedding, training), embedding)

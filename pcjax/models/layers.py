@@ -1,14 +1,16 @@
-"""Flax layers that the networks share, and the types of their input and output."""
+"""Flax layers that the networks share."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PyTree
 
+from pcjax.models.calling import context
+from pcjax.ops.devices import cloud_keys
+from pcjax.config.keys import FRACTION, WIDTH, key, several
 from pcjax.ops import norm
 from pcjax.ops.norm import Deferred, Moments
 from pcjax.ops.pool import fused_pool
@@ -18,38 +20,45 @@ from pcjax.runtime.parallel import SPLIT_KERNEL
 glorot = nn.initializers.glorot_uniform()
 
 
-class Training(NamedTuple):
-    """What a network needs in training. Networks take None in its place for inference."""
+type Mask = Bool[Array, "batch points"] | None
 
-    keys: PRNGKeyArray  # one per cloud, so that dropout does not depend on the device count
-    norm_decay: float | Array = 0.9  # running = decay * running + (1 - decay) * batch
-    axis_name: str | None = None  # the devices that batch norm sums over
+SELU_FLOOR = -1.7580993408473766
 
 
-class Output(NamedTuple):
-    """What every network returns: a row per cloud, or in segmentation a row per point."""
+class Network(nn.Module):
+    """The keys that the built-in networks with batch norm share."""
 
-    logits: Float[Array, "batch *points classes"]
-    embedding: Float[Array, "batch *points width"]  # the classifier's input, before its dropout
-    input_transform: Float[Array, "batch 3 3"] | None = None
-    feature_transform: Float[Array, "batch size size"] | None = None
-    pairs: Int[Array, ""] | None = None  # the capacity that the neighbour search needed
+    least_batch = 4  # With one or two clouds, a head's batch norm erases its input.
 
+    classes: int
+    head_widths: tuple[int, ...] = key((512, 256), "The head. Its last layer is the embedding.", several(WIDTH))
+    dropout: float = key(0.3, "The share that is dropped before the classifier.", FRACTION)
 
-def keep_mask(training: Training, layer: int, rate: float, shape: tuple[int, ...]) -> Array:
-    """Which units of one cloud survive the dropout numbered `layer`, for each cloud."""
-
-    def draw(key: Array) -> Array:
-        return jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - rate, shape)
-
-    return jax.vmap(draw)(training.keys)
+    def classify(self, embedding: Array, training: bool) -> Array:
+        """The logits. Fine-tuning replaces the layer of this name."""
+        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
+        return classifier(Dropout(self.dropout)(embedding, training))
 
 
-def dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
-    """Inverted dropout."""
-    if training is None or not rate:
-        return x
-    return jnp.where(keep_mask(training, layer, rate, x.shape[1:]), x / (1 - rate), 0)
+class Dropout(nn.Module):
+    """Dropout whose masks do not depend on the number of devices.
+
+    With `selu`, it keeps that activation's mean and variance (Klambauer et al., 2017).
+    """
+
+    rate: float
+    selu: bool = False
+
+    def __call__(self, x: Float[Array, "batch ..."], training: bool) -> Float[Array, "batch ..."]:
+        if not (training and self.rate):
+            return x
+        key = self.make_rng("clouds" if self.has_rng("clouds") else "dropout")
+        keys = cloud_keys(key, len(x), context().axis_name)
+        kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, x.shape[1:]))(keys)
+        if not self.selu:
+            return jnp.where(kept, x / (1 - self.rate), 0)
+        scale = ((1 - self.rate) * (1 + self.rate * SELU_FLOOR**2)) ** -0.5
+        return scale * (jnp.where(kept, x, SELU_FLOOR) - self.rate * SELU_FLOOR)
 
 
 class WideDense(nn.Module):
@@ -62,19 +71,17 @@ class WideDense(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch inputs"], training: Training | None
-    ) -> Float[Array, "batch width"]:
+    def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch width"]:
         shape = (x.shape[1], self.width)
         kernel = self.variable(
             "params", SPLIT_KERNEL, lambda: glorot(self.make_rng("params"), shape)
         ).value
         bias = self.param("bias", nn.initializers.zeros, (self.width,))[None]
-        if training is None or len(kernel) == x.shape[1]:
+        if len(kernel) == x.shape[1]:
             return x @ kernel + bias
         # With the clouds last, none of the three large products needs a transposed copy.
-        rows = lax.all_to_all(x.T, training.axis_name, 0, 1, tiled=True)
-        return lax.psum_scatter(rows.T @ kernel, training.axis_name, tiled=True) + bias
+        rows = lax.all_to_all(x.T, context().axis_name, 0, 1, tiled=True)
+        return lax.psum_scatter(rows.T @ kernel, context().axis_name, tiled=True) + bias
 
 
 class Unit(nn.Module):
@@ -84,24 +91,27 @@ class Unit(nn.Module):
     """
 
     width: int
-    dtype: Any = "float32"  # of products over points; parameters and moments stay float32
+    dtype: str = "float32"  # of products over points; parameters and moments stay float32
     kernel_init: Callable[..., Array] = glorot
+    decay: float | None = None  # of the running averages, in place of the run's own
 
     def normalized(
-        self, operation: Callable[..., Any], inputs: int, training: Training | None
-    ) -> Any:
+        self, operation: Callable[..., PyTree], inputs: int, training: bool
+    ) -> PyTree:
         """Runs `operation(kernel, gamma, beta, moments=, axis_name=)` and tracks its moments."""
         kernel = self.param("kernel", self.kernel_init, (inputs, self.width))
         gamma = self.param("scale", nn.initializers.ones, (self.width,))
         beta = self.param("shift", nn.initializers.zeros, (self.width,))
         mean = self.variable("batch_stats", "mean", jnp.zeros_like, beta)
         variance = self.variable("batch_stats", "variance", jnp.ones_like, beta)
-        if training is None:
+        if not training:
             running = Moments(mean.value, variance.value)
             return operation(kernel, gamma, beta, moments=running, axis_name=None)[0]
-        output, moments = operation(kernel, gamma, beta, moments=None, axis_name=training.axis_name)
-        for variable, value in zip((mean, variance), moments, strict=True):
-            variable.value += (1 - training.norm_decay) * (value - variable.value)
+        output, moments = operation(kernel, gamma, beta, moments=None, axis_name=context().axis_name)
+        decay = context().norm_decay if self.decay is None else self.decay
+        if not self.is_initializing():
+            for variable, value in zip((mean, variance), moments, strict=True):
+                variable.value += (1 - decay) * (value - variable.value)
         return output
 
 
@@ -116,12 +126,12 @@ class PointUnit(Unit):
     def __call__(
         self,
         x: Deferred,
-        mask: Any,
-        training: Training | None,
+        mask: Mask,
+        training: bool,
         transform: Array | None = None,
         context: Array | None = None,
     ) -> Deferred:
-        def operation(kernel: Array, gamma: Array, beta: Array, **keywords: Any) -> Any:
+        def operation(kernel: Array, gamma: Array, beta: Array, **keywords: PyTree) -> PyTree:
             if context is not None:
                 kernel, keywords["offsets"] = kernel[: x.width], context @ kernel[x.width :]
             if transform is not None:
@@ -137,9 +147,9 @@ class PooledUnit(Unit):
 
     @nn.compact
     def __call__(
-        self, x: Deferred, mask: Any, training: Training | None
+        self, x: Deferred, mask: Mask, training: bool
     ) -> tuple[Float[Array, "batch width"], Deferred]:
-        def operation(kernel: Array, gamma: Array, beta: Array, **statistics: Any) -> Any:
+        def operation(kernel: Array, gamma: Array, beta: Array, **statistics: PyTree) -> PyTree:
             kernel = kernel.astype(self.dtype)
             pooled, moments = fused_pool(x, kernel, gamma, beta, mask, **statistics)
             widened = norm.Widened(x.affine, kernel, norm.fold_norm(moments, gamma, beta))
@@ -153,11 +163,11 @@ class DenseUnit(Unit):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch inputs"], training: Training | None
+        self, x: Float[Array, "batch inputs"], training: bool
     ) -> Float[Array, "batch width"]:
         def operation(
-            kernel: Array, gamma: Array, beta: Array, moments: Any, axis_name: Any
-        ) -> Any:
+            kernel: Array, gamma: Array, beta: Array, moments: Moments | None, axis_name: str | None
+        ) -> PyTree:
             linear = x @ kernel
             if moments is None:
                 moments = norm.merge_moments(jnp.ones_like(linear[:, 0]), linear, 0.0, axis_name)

@@ -1,7 +1,5 @@
 """PointNet's networks (Qi et al., 2017), with the variants of Li et al."""
 
-from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,14 +7,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pcjax.datasets.batch import Batch
-from pcjax.models.layers import DenseUnit, Output, PointUnit, PooledUnit, Training, dropout, glorot
+from pcjax.config.keys import FRACTION, WIDTH, key, one_of, several
+from pcjax.models.calling import Output
+from pcjax.models.layers import DenseUnit, Dropout, Mask, Network, PointUnit, PooledUnit, glorot
 from pcjax.ops.norm import Deferred, activate, keep_real
 
 TNET_WIDTHS, TNET_HEAD_WIDTHS = (64, 128, 1024), (512, 256)
 SEGMENT_HEAD_NORM_DECAY = 0.9  # The original leaves these units out of its schedule.
 
 
-def _coordinate_init(key: Array, shape: tuple[int, int], dtype: Any = float) -> Array:
+def _coordinate_init(key: Array, shape: tuple[int, int], dtype: type = float) -> Array:
     """The original's first layer is a 1 x 3 convolution, so Glorot counts 3 x the outputs."""
     bound = (6 / (shape[0] * (1 + shape[1]))) ** 0.5
     return jax.random.uniform(key, shape, dtype, -bound, bound)
@@ -25,11 +25,11 @@ def _coordinate_init(key: Array, shape: tuple[int, int], dtype: Any = float) -> 
 class TNet(nn.Module):
     """Predicts each cloud's alignment matrix, which starts as the identity."""
 
-    dtype: Any = "float32"
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(
-        self, x: Deferred, mask: Any, training: Training | None
+        self, x: Deferred, mask: Mask, training: bool
     ) -> Float[Array, "batch size size"]:
         size = x.linear.shape[-1]
         for index, width in enumerate(TNET_WIDTHS[:-1]):
@@ -42,24 +42,27 @@ class TNet(nn.Module):
         return offset.reshape(-1, size, size) + jnp.eye(size, dtype=offset.dtype)[None]
 
 
-class PointNet(nn.Module):
-    """Shared layers, max pooling and a dense head. The fields are the config's `model`."""
+class SharedLayers(Network):
+    """The keys of both of PointNet's networks."""
 
-    classes: int
-    transforms: bool = True
-    local_widths: Sequence[int] = (64, 64)
-    global_widths: Sequence[int] = (64, 128, 1024)
-    head_widths: Sequence[int] = (512, 256)
-    dropout: float = 0.3
-    inner_dropout: float = 0.0
-    dtype: Any = "float32"
+    local_widths: tuple[int, ...] = key((64, 64), "The first layers that all points share.", several(WIDTH))
+    dtype: str = key("float32", "Of the products over points.", one_of("float32", "bfloat16"))
+
+
+class PointNet(SharedLayers):
+    """Shared layers, max pooling and a dense head."""
+
+    transforms: bool = key(True, "Both T-Nets.")
+    global_widths: tuple[int, ...] = key(
+        (64, 128, 1024), "Shared layers after the feature transform. The last is pooled.", several(WIDTH, 2)
+    )
+    inner_dropout: float = key(0.0, "Within the head. PointNet's released code has 0.3.", FRACTION)
 
     @nn.compact
     def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+        self, batch: Batch, training: bool = False
     ) -> Output:
-        """`capacity` belongs to networks that search for neighbours; this one does not."""
-        mask: Any = batch.mask
+        mask = batch.mask
         points = keep_real(jnp.asarray(batch.points), mask)
         input_transform = feature_transform = None
         if self.transforms:
@@ -81,29 +84,22 @@ class PointNet(nn.Module):
 
         for index, width in enumerate(self.head_widths):
             if index:
-                embedding = dropout(embedding, self.inner_dropout, training, index)
+                embedding = Dropout(self.inner_dropout)(embedding, training)
             embedding = DenseUnit(width, name=f"head_{index}")(embedding, training)
-        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
-        logits = classifier(dropout(embedding, self.dropout, training, 0))
-        return Output(logits, embedding, input_transform, feature_transform)
+        return Output(self.classify(embedding, training), embedding, input_transform, feature_transform)
 
 
-class PointNetSegmenter(nn.Module):
+class PointNetSegmenter(SharedLayers):
     """Each point's widest features, joined with the block's pooled ones, feed a per-point head."""
 
-    classes: int
-    local_widths: Sequence[int] = (64, 64, 64, 128, 1024)
-    context_widths: Sequence[int] = (256, 128)
-    head_widths: Sequence[int] = (512, 256)
-    dropout: float = 0.3
-    dtype: Any = "float32"
+    local_widths: tuple[int, ...] = (64, 64, 64, 128, 1024)
+    context_widths: tuple[int, ...] = key((256, 128), "Dense layers on the pooled vector.", several(WIDTH))
 
     @nn.compact
     def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+        self, batch: Batch, training: bool = False
     ) -> Output:
-        """`capacity` belongs to networks that search for neighbours; this one does not."""
-        mask: Any = batch.mask
+        mask = batch.mask
         x = Deferred(keep_real(jnp.concatenate([batch.points, batch.features], -1), mask))
         for index, width in enumerate(self.local_widths[:-1]):
             init = glorot if index else _coordinate_init
@@ -112,10 +108,8 @@ class PointNetSegmenter(nn.Module):
         for index, width in enumerate(self.context_widths):
             context = DenseUnit(width, name=f"context_{index}")(context, training)
 
-        fixed = training and training._replace(norm_decay=SEGMENT_HEAD_NORM_DECAY)
         for index, width in enumerate(self.head_widths):
-            unit = PointUnit(width, self.dtype, name=f"head_{index}")
-            x = unit(x, mask, fixed, context=None if index else context)
+            unit = PointUnit(width, self.dtype, decay=SEGMENT_HEAD_NORM_DECAY, name=f"head_{index}")
+            x = unit(x, mask, training, context=None if index else context)
         embedding = activate(*x)
-        classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
-        return Output(classifier(dropout(embedding, self.dropout, training, 0)), embedding)
+        return Output(self.classify(embedding, training), embedding)

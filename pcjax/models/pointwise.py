@@ -1,7 +1,7 @@
 """Pointwise CNN (Hua et al., 2018): the convolution layer and its two networks."""
 
-from collections.abc import Sequence
-from typing import Any
+
+import itertools
 
 import flax.linen as nn
 import jax
@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 
 from pcjax import ops
 from pcjax.datasets.batch import Batch
-from pcjax.models.layers import Output, Training, WideDense, dropout, glorot, keep_mask
+from pcjax.config.keys import DILATION, FRACTION, POSITIVE, WIDTH, between, key, one_of, several
+from pcjax.models.calling import Output, context
+from pcjax.models.layers import Dropout, Mask, WideDense, glorot
 
-SELU_FLOOR = -1.7580993408473766
 ORDERS = {"xyz": ops.xyz_order, "morton": ops.morton_order}
 
 
@@ -29,27 +30,32 @@ class PointwiseConv(nn.Module):
         return ops.pointwise_conv(features, self.param("kernel", glorot, shape), cells)
 
 
-def most_pairs(cells: Sequence[ops.Cells]) -> Array:
-    """The capacity that all of these cells fit in."""
-    return jnp.stack([one.needed for one in cells]).max()
+class NeighborCells(nn.Module):
+    """`ops.neighbor_cells` with a capacity that training and prediction size and enlarge."""
 
+    cell_size: float | None
+    dilations: tuple[int, ...] = (1,)
+    kernel_size: int = 3
+    k: int | None = None
 
-def alpha_dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
-    """Dropout that keeps SELU's mean and variance (Klambauer et al., 2017)."""
-    if training is None or not rate:
-        return x
-    scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)) ** -0.5
-    dropped = jnp.where(keep_mask(training, layer, rate, x.shape[1:]), x, SELU_FLOOR)
-    return scale * (dropped - rate * SELU_FLOOR)
+    def __call__(self, points: Float[Array, "batch points 3"], mask: Mask = None) -> dict[int, ops.Cells]:
+        """The cells of each dilation, from one search."""
+        dilations = sorted(set(self.dilations))
+        found = ops.neighbor_cells(
+            points, self.cell_size, dilations, mask=mask, kernel_size=self.kernel_size, k=self.k, capacity=context().capacity
+        )
+        if not self.is_initializing():
+            self.sow("pairs", "needed", [cells.needed for cells in found])
+        return dict(zip(dilations, found, strict=True))
 
 
 def _sorted(batch: Batch, order: str) -> Batch:
     """The points in order. The head needs every slot, so real points fill the padding."""
 
-    def pick(arrays: Any, indices: Array) -> Any:
-        return tuple(jnp.take_along_axis(x, indices[..., None], 1) for x in arrays)
+    def pick(arrays: list[Array], indices: Array) -> list[Array]:
+        return [jnp.take_along_axis(x, indices[..., None], 1) for x in arrays]
 
-    arrays: Any = jnp.asarray(batch.points), jnp.asarray(batch.features)
+    arrays = [jnp.asarray(batch.points), jnp.asarray(batch.features)]
     if batch.mask is not None:
         mask = jnp.asarray(batch.mask)
         repeats = jnp.arange(mask.shape[1])[None] % jnp.maximum(mask.sum(1, keepdims=True), 1)
@@ -59,29 +65,26 @@ def _sorted(batch: Batch, order: str) -> Batch:
 
 
 class PointwiseTrunk(nn.Module):
-    """The chain of convolutions that both networks start with. Fields are the config's `model`.
-
-    Widths, dilations and cell sizes are per layer, and repeat if there are more layers than values.
-    """
+    """The chain of convolutions that both networks start with."""
 
     classes: int
-    layers: int = 4
-    widths: Sequence[int] = (9,)
-    dilations: Sequence[int] = (1, 2, 3, 4)
-    cell_sizes: Sequence[float] = (0.1,)
-    kernel_size: int = 3
-    k: int = 0
-    inputs: str = "xyz"
-    concatenate: bool = True
-    residual: bool = False
-    activation: str = "selu"
-    activate_logits: bool = True
+    layers: int = key(4, "Convolutions.", between(1, 256))
+    widths: tuple[int, ...] = key((9,), "For each layer. A short list repeats.", several(WIDTH))
+    dilations: tuple[int, ...] = key((1, 2, 3, 4), "Likewise. 1 turns à-trous off.", several(DILATION))
+    cell_sizes: tuple[float, ...] = key((0.1,), "Likewise.", several(POSITIVE, kind=float))
+    kernel_size: int = key(3, "Cells along each axis.", one_of(1, 3, 5, 7, 9, 11))
+    k: int = key(0, "If set, a point's k-th nearest neighbour sizes its cells.", between(0, 4096))
+    inputs: str = key("xyz", "The first layer's features.", one_of("xyz", "ones"))
+    concatenate: bool = key(True, "The head reads every layer, and not only the last.")
+    residual: bool = key(False, "(input + output) / √2 after each later layer of equal width.")
+    activation: str = key("selu", "SELU comes with alpha dropout.", one_of("selu", "relu"))
+    activate_logits: bool = key(True, "SELU on the logits, as in the authors' code.")
 
-    def convolve(self, batch: Batch, capacity: int | None) -> tuple[Array, list[ops.Cells]]:
+    def convolve(self, batch: Batch) -> tuple[Array, list[ops.Cells]]:
         """The features that the head reads, and each layer's cells."""
         x = batch.points if self.inputs == "xyz" else jnp.ones_like(batch.points)
         x = jnp.concatenate([x, batch.features], -1)
-        layer_cells, outputs = self._search(batch, capacity), []
+        layer_cells, outputs = self._search(batch), []
         for index, cells in enumerate(layer_cells):
             layer = PointwiseConv(self.widths[index % len(self.widths)], name=f"conv_{index}")
             y = getattr(jax.nn, self.activation)(layer(x, cells))
@@ -89,54 +92,41 @@ class PointwiseTrunk(nn.Module):
             outputs.append(x)
         return jnp.concatenate(outputs, -1) if self.concatenate else x, layer_cells
 
-    def output(self, logits: Array, embedding: Array, cells: Sequence[ops.Cells]) -> Output:
+    def output(self, logits: Array, embedding: Array) -> Output:
         """The network's result."""
-        logits = jax.nn.selu(logits) if self.activate_logits else logits
-        return Output(logits, embedding, pairs=most_pairs(cells))
+        return Output(jax.nn.selu(logits) if self.activate_logits else logits, embedding)
 
-    def _search(self, batch: Batch, capacity: int | None) -> list[ops.Cells]:
+    def _search(self, batch: Batch) -> list[ops.Cells]:
         """Each layer's cells, from one search per cell size."""
-        sizes: Any = (None,) if self.k else self.cell_sizes
-        wanted = [
-            (sizes[index % len(sizes)], self.dilations[index % len(self.dilations)])
-            for index in range(self.layers)
-        ]
+        sizes = itertools.cycle([None] if self.k else self.cell_sizes)
+        wanted = list(itertools.islice(zip(sizes, itertools.cycle(self.dilations)), self.layers))
         found = {}
         for size in dict.fromkeys(size for size, _ in wanted):
-            dilations = sorted({dilation for other, dilation in wanted if other == size})
-            cells = ops.neighbor_cells(
-                batch.points,
-                size,
-                dilations,
-                mask=batch.mask,
-                kernel_size=self.kernel_size,
-                k=self.k or None,
-                capacity=capacity,
-            )
-            found.update(
-                {(size, dilation): c for dilation, c in zip(dilations, cells, strict=True)}
-            )
-        return [found[key] for key in wanted]
+            dilations = tuple(dilation for other, dilation in wanted if other == size)
+            search = NeighborCells(size, dilations, self.kernel_size, self.k or None)
+            found[size] = search(batch.points, batch.mask)
+        return [found[size][dilation] for size, dilation in wanted]
 
 
 class PointwiseCNN(PointwiseTrunk):
     """Convolutions on sorted points, flattened into a dense head, which fixes the point count."""
 
-    order: str = "xyz"
-    head_width: int = 512
-    dropout: float = 0.5
+    fixed_points = True
+
+    order: str = key("xyz", "How the points are sorted for the head.", one_of(*ORDERS))
+    head_width: int = key(512, "Of the head, which is the embedding.", WIDTH)
+    dropout: float = key(0.5, "The share that is dropped before the classifier.", FRACTION)
 
     @nn.compact
     def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+        self, batch: Batch, training: bool = False
     ) -> Output:
-        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
-        x, cells = self.convolve(_sorted(batch, self.order), capacity)
-        hidden = WideDense(self.head_width, name="head")(x.reshape(len(x), -1), training)
+        x, _ = self.convolve(_sorted(batch, self.order))
+        hidden = WideDense(self.head_width, name="head")(x.reshape(len(x), -1))
         embedding = getattr(jax.nn, self.activation)(hidden)
-        drop = alpha_dropout if self.activation == "selu" else dropout
+        dropped = Dropout(self.dropout, self.activation == "selu")(embedding, training)
         classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
-        return self.output(classifier(drop(embedding, self.dropout, training, 0)), embedding, cells)
+        return self.output(classifier(dropped), embedding)
 
 
 class PointwiseSegmenter(PointwiseTrunk):
@@ -144,8 +134,7 @@ class PointwiseSegmenter(PointwiseTrunk):
 
     @nn.compact
     def __call__(
-        self, batch: Batch, training: Training | None = None, capacity: int | None = None
+        self, batch: Batch, training: bool = False
     ) -> Output:
-        """`capacity` is that of `ops.neighbor_cells`, and is needed under jit."""
-        x, cells = self.convolve(batch, capacity)
-        return self.output(PointwiseConv(self.classes, name="classifier")(x, cells[0]), x, cells)
+        x, cells = self.convolve(batch)
+        return self.output(PointwiseConv(self.classes, name="classifier")(x, cells[0]), x)

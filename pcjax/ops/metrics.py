@@ -6,6 +6,21 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+type Scores = dict[str, Any]  # as results.json holds them
+
+SUMMARY = ("overall_accuracy", "mean_class_accuracy", "mean_iou")
+
+
+def summary(scores: Scores) -> dict[str, float]:
+    """The main scores."""
+    return {name: scores[name] for name in SUMMARY if name in scores}
+
+
+def in_words(scores: Scores) -> str:
+    """Those of the main scores that there are."""
+    words = dict(zip(SUMMARY, ("overall", "mean class", "mean IoU"), strict=True))
+    return ", ".join(f"{value:.2%} {words[name]}" for name, value in summary(scores).items())
+
 
 def confusion_matrix(
     labels: Int[np.ndarray, " examples"], predictions: Int[np.ndarray, " examples"], classes: int
@@ -17,7 +32,7 @@ def confusion_matrix(
 
 def classification_scores(
     confusion: Int[np.ndarray, "classes classes"], names: Sequence[str]
-) -> dict[str, Any]:
+) -> Scores:
     """Accuracies as fractions. A class with no example has none, and is left out of the mean."""
     counts, correct = confusion.sum(1), confusion.diagonal()
     present = counts > 0
@@ -25,6 +40,7 @@ def classification_scores(
         "overall_accuracy": float(correct.sum() / counts.sum()),
         "mean_class_accuracy": float((correct[present] / counts[present]).mean()),
         "count": int(counts.sum()),
+        "counted": "clouds",
         "per_class": {
             name: {"accuracy": float(right / count) if count else None, "count": int(count)}
             for name, right, count in zip(names, correct, counts, strict=True)
@@ -35,14 +51,14 @@ def classification_scores(
 
 def segmentation_scores(
     confusion: Int[np.ndarray, "classes classes"], names: Sequence[str]
-) -> dict[str, Any]:
+) -> Scores:
     """Accuracies and IoU = TP / (TP + FP + FN). A class with no true point is left out of means."""
     scores, correct = classification_scores(confusion, names), confusion.diagonal()
     unions = confusion.sum(0) + confusion.sum(1) - correct
     for row, right, union in zip(scores["per_class"].values(), correct, unions, strict=True):
         row["iou"] = float(right / union) if row["count"] else None
     ious = [row["iou"] for row in scores["per_class"].values() if row["count"]]
-    return {"mean_iou": float(np.mean(ious)), **scores}
+    return {"mean_iou": float(np.mean(ious)), **scores, "counted": "points"}
 
 
 def distances(

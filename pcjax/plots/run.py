@@ -1,32 +1,28 @@
-"""The pictures of a run. They need no display, and users' names are drawn as plain text."""
-
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+"""The pictures of any run: its curves, its confusion matrix and its filters."""
 
 import numpy as np
+from jaxtyping import PyTree
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pcjax.datasets.batch import Source
-from pcjax.datasets.scenes.block_source import BlockSource
-from pcjax.io.cloud import Cloud
-from pcjax.plots.scenes import scene_figure
-from pcjax.tasks.model import Model
+from pcjax.ops.metrics import Scores
 
-SAMPLES, SCENES, MAX_FILTERS = 12, 2, 16
+MAX_FILTERS = 16
+NO_LOSSES = ("step", "split", "accuracy", "learning_rate", "clouds_per_second")
 
 
-def curves(rows: list[dict[str, Any]]) -> Figure:
+def curves(rows: list[Scores]) -> Figure:
     """Loss terms and accuracies against the step, from the rows of `metrics.jsonl`."""
     figure = Figure((10, 4), layout="constrained")
     loss_axes, accuracy_axes = figure.subplots(1, 2)
 
-    def draw(axes: Any, key: str, split: str, label: str) -> None:
+    def draw(axes: Axes, key: str, split: str, label: str) -> None:
         points = [(row["step"], row[key]) for row in rows if key in row and row["split"] == split]
         if points:
             axes.plot(*zip(*points, strict=True), ".-", label=label)
 
-    for key in ("loss", "cross_entropy", "center_loss", "orthogonality"):
+    logged = next((row for row in rows if row["split"] == "train"), {})
+    for key in (key for key in logged if key not in NO_LOSSES):
         draw(loss_axes, key, "train", key.replace("_", " "))
     draw(accuracy_axes, "accuracy", "train", "train")
     for split in ("validation", "test"):
@@ -34,12 +30,13 @@ def curves(rows: list[dict[str, Any]]) -> Figure:
         draw(accuracy_axes, "mean_iou", split, f"{split} mIoU")
     loss_axes.set(xlabel="step", yscale="log", title="Loss, and its terms before weighting")
     accuracy_axes.set(xlabel="step", ylim=(0, 1.02), title="Accuracy")
-    loss_axes.legend()
+    for text in loss_axes.legend().get_texts():
+        text.set_parse_math(False)
     accuracy_axes.legend()
     return figure
 
 
-def confusion(results: dict[str, Any]) -> Figure:
+def confusion(results: Scores) -> Figure:
     """The confusion matrix, with each row as shares of its true class."""
     counts, names = np.array(results["confusion"]), list(results["per_class"])
     side = min(4 + 0.15 * len(names), 30)
@@ -52,47 +49,6 @@ def confusion(results: dict[str, Any]) -> Figure:
     title = f"{results['overall_accuracy']:.1%} of {results['count']} correct"
     axes.set(xlabel="predicted", ylabel="true", title=title)
     return figure
-
-
-def predictions(model: Model, source: Source, description: str) -> Figure:
-    """Clouds from as many classes as fit, each with the predicted class; mistakes in red."""
-    labels = source.example_labels
-    order = np.random.default_rng(0).permutation(len(source))
-    firsts = np.sort(np.unique(labels[order], return_index=True)[1])
-    chosen = order[np.concatenate([firsts, np.delete(np.arange(len(order)), firsts)])[:SAMPLES]]
-    batch, logits = source.batch(chosen), model.forward(source.subset(chosen)).logits
-    figure = Figure((10, 7.8), layout="constrained")
-    figure.suptitle(f"Predictions on test clouds: {description}", parse_math=False, wrap=True)
-    for index, (label, predicted) in enumerate(zip(batch.labels, logits.argmax(1), strict=True)):
-        points = (
-            batch.points[index] if batch.mask is None else batch.points[index][batch.mask[index]]
-        )
-        x, y, z = points.T if model.preprocessing.up == "z" else points[:, [2, 0, 1]].T
-        axes: Any = figure.add_subplot(3, 4, index + 1, projection="3d")
-        axes.scatter(x, y, z, c=z, s=4)
-        axes.set(xlim=(-1, 1), ylim=(-1, 1), zlim=(-1, 1))
-        axes.set_box_aspect((1, 1, 1), zoom=1.5)
-        axes.set_axis_off()
-        title, colour = model.classes[predicted], "black"
-        if predicted != label:
-            title, colour = f"{title} (truly {model.classes[label]})", "tab:red"
-        axes.set_title(title, color=colour, parse_math=False)
-    return figure
-
-
-def scenes(model: Model, test: Any, description: str) -> Iterator[Figure]:
-    """The first test scenes, or the first test blocks where there are no whole scenes."""
-    assert model.codes is not None
-    if isinstance(test, BlockSource):
-        for file in test.scenes[:SCENES]:
-            cloud, title = file.read(), f"{file.name}: {description}"
-            yield scene_figure(model, cloud, model.segment(cloud), title, model.preprocessing.up)
-        return
-    batch, output = next(model.forward.over(test.subset(np.arange(len(test))[:SCENES])))
-    for index, logits in enumerate(output.logits):
-        cloud = Cloud(batch.points[index], labels=model.codes.decode(batch.labels[index]))
-        labels = model.codes.decode(np.asarray(logits).argmax(1))
-        yield scene_figure(model, cloud, labels, f"Block {index + 1}: {description}", "z")
 
 
 def filters(kernel: np.ndarray, title: str) -> Figure:
@@ -118,20 +74,10 @@ def filters(kernel: np.ndarray, title: str) -> Figure:
     return figure
 
 
-def save_run_plots(
-    folder: Path, rows: list[dict[str, Any]], results: dict[str, Any], model: Model, test: Any
-) -> None:
-    """Writes the run's PNG files."""
+def run_figures(rows: list[Scores], results: Scores, params: PyTree) -> dict[str, Figure]:
+    """By file name. A pointwise convolution is known by its kernel's five axes."""
     figures = {"curves": curves(rows), "confusion": confusion(results)}
-    description = results["protocol"]["data"]
-    if model.codes:
-        drawn = enumerate(scenes(model, test, description), 1)
-        figures.update({f"scene_{number}": figure for number, figure in drawn})
-    else:
-        figures["predictions"] = predictions(model, test, description)
-    for name, layer in model.weights["params"].items():
-        if name.startswith("conv_"):
+    for name, layer in params.items():
+        if name.startswith("conv_") and isinstance(layer, dict) and np.ndim(layer.get("kernel")) == 5:
             figures[f"filters_{name}"] = filters(layer["kernel"], f"Filters of {name}")
-    folder.mkdir(exist_ok=True)
-    for name, figure in figures.items():
-        figure.savefig(folder / f"{name}.png", dpi=100)
+    return figures

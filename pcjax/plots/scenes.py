@@ -1,7 +1,5 @@
 """Figure 3 of Hua et al.: a scene's input, prediction and truth side by side."""
 
-from typing import Any
-
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
@@ -51,7 +49,7 @@ def scene_figure(model: Model, cloud: Cloud, labels: np.ndarray, title: str, up:
     if cloud.labels is not None and cloud.has_labels:
         classes["Truth"] = model.codes.encode(cloud.labels[shown])
     colors = cloud.field("colors")[shown].clip(0, 1) if "colors" in cloud.fields else page[:, 2]
-    panels: Any = {"Input": np.nan_to_num(colors), **{k: palette[v] for k, v in classes.items()}}
+    panels: dict[str, np.ndarray] = {"Input": np.nan_to_num(colors), **{k: palette[v] for k, v in classes.items()}}
 
     figure = Figure((5 * len(panels), 5.4), layout="constrained")
     figure.suptitle(title, parse_math=False)

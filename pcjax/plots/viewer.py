@@ -3,10 +3,10 @@
 import dataclasses
 import html
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import plotly.colors
+from numpy.typing import ArrayLike
 import plotly.graph_objects as go
 
 from pcjax.errors import InputError
@@ -45,7 +45,7 @@ class View:
 
 
 def view(
-    x: Input, values: Any = None, *, title: str = "", up: str = "z", columns: str | None = None
+    x: Input, values: ArrayLike | None = None, *, title: str = "", up: str = "z", columns: str | None = None
 ) -> View:
     """A path, `Cloud` or array, to turn and zoom. Large clouds show a random 100,000 points.
 
@@ -56,7 +56,7 @@ def view(
     with reading(x, columns) as cloud:
         if values is None and cloud.faces is not None:
             fields = ("colors",) * cloud.has("colors")
-            rows, _ = sampling.sample(cloud, MESH_POINTS, fields)
+            rows = sampling.sample(cloud, MESH_POINTS, fields, keep_strays=True).rows
             cloud = Cloud(rows[:, :3], dict.fromkeys(fields, rows[:, 3:]))
         if values is not None and np.shape(values) != (len(cloud.points),):
             raise InputError(f"it has {len(cloud.points)} points, but {np.shape(values)} values.")
@@ -66,7 +66,7 @@ def view(
     points = turn_upright(cloud.points[shown], up, "z", False)
     points = (points - np.median(points, 0)).astype(np.float32)  # WebGL has no float64.
 
-    def trace(rows: Any, name: str | None = None, **marker: Any) -> go.Scatter3d:
+    def trace(rows: slice | np.ndarray, name: str | None = None, **marker: object) -> go.Scatter3d:
         place = dict(zip("xyz", points[rows].T, strict=True))
         marker["size"] = float(np.clip(200 / len(points) ** 0.5, 1.5, 4))
         return go.Scatter3d(**place, mode="markers", marker=marker, name=name, hoverinfo="name")

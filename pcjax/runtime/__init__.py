@@ -1,5 +1,6 @@
 """JAX settings for a process that belongs to pcjax. Importing the library sets none of them."""
 
+import contextlib
 import os
 
 import jax
@@ -9,6 +10,16 @@ from pcjax.io.cache import cache_folder
 from pcjax.runtime.allocator import keep_freed_memory
 
 BYTES_PER_CPU_DEVICE = 2 << 30  # a copy of the largest training state, with room to work
+
+
+def cores() -> list[int]:
+    """Those that this process may use."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def room_for_devices() -> int:
+    """One for each core, as far as the free memory goes."""
+    return max(min(len(cores()), psutil.virtual_memory().available // BYTES_PER_CPU_DEVICE), 1)
 
 
 def configure(batch_size: int | None = None) -> None:
@@ -22,7 +33,7 @@ def configure(batch_size: int | None = None) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    most = max(min(cores or 1, psutil.virtual_memory().available // BYTES_PER_CPU_DEVICE), 1)
+    most = room_for_devices()
     devices = max(count for count in range(1, most + 1) if (batch_size or most) % count == 0)
-    jax.config.update("jax_num_cpu_devices", devices)
+    with contextlib.suppress(RuntimeError):  # The user's module made an array, so JAX has started.
+        jax.config.update("jax_num_cpu_devices", devices)

@@ -47,10 +47,15 @@ def describe_devices() -> str:
     return f"{jax.device_count()} x {jax.local_devices()[0].device_kind}{processes}"
 
 
+def has_nvidia_gpu() -> bool:
+    """Whether the machine has one, usable or not."""
+    return any(DEVICE_FILES.glob("nvidia[0-9]*"))
+
+
 def warn_of_unused_gpu() -> None:
     """Says so if JAX runs on the CPU beside an NVIDIA GPU, unless the user chose that."""
     unasked = jax.default_backend() == "cpu" and not jax.config.jax_platforms  # type: ignore[attr-defined]
-    if unasked and any(DEVICE_FILES.glob("nvidia[0-9]*")):
+    if unasked and has_nvidia_gpu():
         log.warning(
             "This machine has an NVIDIA GPU that JAX cannot use, so pcjax runs on the CPU. Install "
             '"jax[cuda12]" or "jax[cuda13]", and check nvidia-smi and CUDA_VISIBLE_DEVICES.'
@@ -93,9 +98,12 @@ class DeviceState:
 
     def __init__(self, state: Any) -> None:
         # Kept flat, because pmap over several processes needs axes that can be hashed.
-        leaves = jax.tree.leaves(state)
         self._unflatten = functools.partial(jax.tree.unflatten, jax.tree.structure(state))
         self._axes = tuple(0 if split else None for split in jax.tree.leaves(split_leaves(state)))
+        self.put(state)
+
+    def put(self, state: Any) -> None:
+        """Replaces the state with one of the same shapes."""
 
         def place(leaf: Any, axis: int | None) -> Any:
             if axis is None:
@@ -103,7 +111,7 @@ class DeviceState:
             rows = np.split(leaf, jax.process_count())[jax.process_index()]
             return jax.device_put(_split(rows), _sharding(AXIS))
 
-        self._leaves = tuple(map(place, leaves, self._axes))
+        self._leaves = tuple(map(place, jax.tree.leaves(state), self._axes))
 
     def compile(self, step: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
         """From `step(state, share of the batch) -> (state, report)` to `run(batch) -> report`.

@@ -1,1 +1,1 @@
-"""Using a trained model. Evaluation during and after training takes this same path."""
+"""A module for each task. Its `TASK` is a subclass of `model.Model`, which says what it must do."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import flax.errors
 import flax.linen as nn
@@ -10,32 +10,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pcjax import ops
-from pcjax.datasets.augment import rotate
+from jaxtyping import Float, PyTree
+from pcjax import models, ops
+from pcjax.datasets.augment import turn_clouds
 from pcjax.datasets.batch import Batch, Examples
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
-from pcjax.models import Output
 from pcjax.runtime import parallel
 
 CPU_POINTS_PER_DEVICE, ACCELERATOR_POINTS_PER_DEVICE = 1 << 14, 1 << 17
 MAX_CLOUDS_PER_DEVICE = 64
 
 
+class Output(NamedTuple):
+    """A network's output, on the host."""
+
+    logits: Float[np.ndarray, "batch *points classes"]
+    embedding: Float[np.ndarray, "batch *points width"]  # of no width, unless it was asked for
+
+
 @functools.lru_cache(maxsize=16)
 def _compiled(
-    network: nn.Module, preprocessing: Preprocessing, turns: bool, capacity: int
-) -> Callable[..., Any]:
-    def forward(variables: Any, inputs: tuple[Batch, Any]) -> Output:
+    network: nn.Module, preprocessing: Preprocessing, turns: bool, embeddings: bool, capacity: int
+) -> Callable[..., Callable[[], tuple[Output, np.ndarray]]]:
+    def forward(variables: PyTree, inputs: tuple[Batch, jax.Array]) -> PyTree:
         batch, angles = inputs
-        batch = rotate(batch, jnp.asarray(angles), preprocessing) if turns else batch
+        batch = turn_clouds(batch, angles, preprocessing) if turns else batch
         try:
-            output: Any = network.apply(variables, batch, capacity=capacity)
-        except flax.errors.FlaxError as error:
-            raise InputError(f"The model's weights do not fit its network: {error}") from error
-        pairs = jnp.full(len(angles), 0 if output.pairs is None else output.pairs)
-        embedding: Any = None if preprocessing.blocks else output.embedding
-        return Output(output.logits, embedding, pairs=pairs)
+            applied = models.apply(network, variables, batch, within=models.Context(capacity))
+        except (flax.errors.FlaxError, TypeError) as error:
+            raise InputError(
+                f"The model is damaged, or its weights do not fit its network's code: {error}"
+            ) from error
+        logits, embedding, *_ = applied.output
+        pairs = jnp.full(len(angles), 0 if applied.pairs is None else applied.pairs)
+        return Output(logits, embedding if embeddings else embedding[..., :0]), pairs
 
     return parallel.parallel_map(forward)
 
@@ -43,8 +52,8 @@ def _compiled(
 class Forward:
     """A network with its weights on the devices."""
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing, variables: Any) -> None:
-        self.network, self.preprocessing = network, preprocessing
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, variables: PyTree, embeddings: bool) -> None:
+        self.network, self.preprocessing, self._embeddings = network, preprocessing, embeddings
         self.variables = parallel.replicate(variables)
         self._capacities: dict[tuple[int, ...], int] = {}  # for each batch shape
 
@@ -71,9 +80,9 @@ class Forward:
         parts = (np.arange(len(source))[n : n + size] for n in range(0, len(source), size))
         return self.stream(((batch, batch) for batch in map(source.batch, parts)), size, angle)
 
-    def stream(
-        self, work: Iterable[tuple[Any, Batch]], size: int, angle: float = 0.0
-    ) -> Iterator[tuple[Any, Output]]:
+    def stream[Item](
+        self, work: Iterable[tuple[Item, Batch]], size: int, angle: float = 0.0
+    ) -> Iterator[tuple[Item, Output]]:
         """Each item with the output for its batch of up to `size`. The next runs meanwhile."""
         running = []
         for item, batch in work:
@@ -92,13 +101,13 @@ class Forward:
         # The first guess is that of thin shapes, whose points each see a tenth of the cloud.
         guess = shape[0] * points * min(points // 10, 256)
         capacity = self._capacities.setdefault(shape, ops.room_for(guess))
-        run = _compiled(self.network, self.preprocessing, bool(angle), capacity)
+        run = _compiled(self.network, self.preprocessing, bool(angle), self._embeddings, capacity)
         wait = run(self.variables, inputs)
 
         def finish() -> Output:
-            output = wait()
-            if (pairs := output.pairs.max()) <= capacity:
-                return jax.tree.map(lambda x: x[:count], output._replace(pairs=None))
+            output, needed = wait()
+            if (pairs := needed.max()) <= capacity:
+                return jax.tree.map(lambda x: x[:count], output)
             self._capacities[shape] = max(ops.room_for(pairs), self._capacities[shape])
             return self._start(batch, size, angle)()
 

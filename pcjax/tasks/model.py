@@ -1,56 +1,73 @@
-"""A trained model: weights, with all that prediction needs."""
+"""What a task provides. Training, export and the commands use only this interface.
 
+A task is a subclass of `Model`, and a trained model is an instance of its task.
+"""
+
+import abc
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import importlib
+import pkgutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import flax.linen as nn
-import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import PyTree
 
-from pcjax.datasets.batch import Batch, Source
+from pcjax.config.keys import between, key, one_of
+from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.loading import load_dataset
 from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.errors import InputError
-from pcjax.geometry import sampling
-from pcjax.geometry.preprocessing import Preprocessing, check_up, turn_upright
-from pcjax.io.cloud import Cloud
-from pcjax.io.formats import Input, reading
+from pcjax.geometry.preprocessing import Preprocessing, check_up
+from pcjax.io.outputs import Outputs
 from pcjax.models import build_network
-from pcjax.ops import metrics
-from pcjax.ops.norm import activate, keep_real
-from pcjax.tasks import labelling as scenes
+from pcjax.ops.metrics import Scores
+from pcjax.runtime import parallel
 from pcjax.tasks.forward import Forward
 
-CLOUDS_IN_MEMORY = 256
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type Row = dict[str, Any]  # the answer for one file, as `--json` prints it
+type Found = Sequence[tuple[Path, Path]]  # each file, with the path that it was found under
+
+VOTES = between(1, 360)
 
 
-class Prediction(NamedTuple):
-    """The answer for one cloud."""
+@dataclasses.dataclass(frozen=True)
+class EvalKeys:
+    """The keys of `eval`."""
 
-    label: str
-    probability: float
-    probabilities: dict[str, float]  # of every class, the likeliest first
-    center_distance: float  # to the nearest class centre; large for "none of these classes"
-    embedding: Float[np.ndarray, " width"]
-    non_finite: int  # points that were left out
+    every_epochs: int = key(
+        10, "Scores validation data, or else test data, this often; 0 for never.", between(0, 10**6)
+    )
+    select: str = key("last", "The saved model. `best` is on validation data.", one_of("last", "best"))
+    votes: int = key(1, "Objects: even turns whose logits are summed in the final test.", VOTES)
+    blocks: bool = key(False, "Scenes: also scores the sampled blocks, as the papers do.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Model:
-    """A classifier of objects, or a segmenter of scenes.
+class Model(abc.ABC):
+    """Weights, with all that prediction needs.
 
-    Its methods take a path, a `Cloud` or an array with a row per point, or a list of them. `up` is
-    the input's vertical axis, by default the model's own. `columns` is as in `pcjax.read`.
+    `up` is always the input's vertical axis, by default the model's own, and `columns` is as in
+    `pcjax.read`. A command passes each further flag that was given as a keyword argument.
     """
+
+    task: ClassVar[str]  # the name of the task's module
+    purpose: ClassVar[str]  # completes "This model ..."
+    merit: ClassVar[str]  # the score that `eval.select=best` goes by
+    needs_centers: ClassVar[bool] = False  # even where center loss has no weight
+    keeps_embeddings: ClassVar[bool] = True  # in what `forward` returns
 
     architecture: dict[str, Any]  # the config's `model`
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    weights: dict[str, Any] = dataclasses.field(repr=False)  # params, batch_stats and centers
-    codes: LabelCodes | None = None  # a segmenter's label codes
+    weights: dict[str, PyTree] = dataclasses.field(repr=False)  # params, batch_stats and centers
+    codes: LabelCodes | None = None  # of the classes, where files hold a label for each point
 
     @property
     def network(self) -> nn.Module:
@@ -58,141 +75,93 @@ class Model:
         return build_network(self.architecture, len(self.classes))
 
     @property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> dict[str, PyTree]:
         """What the module's `apply` takes."""
         return {name: tree for name, tree in self.weights.items() if name != "centers"}
 
     @functools.cached_property
     def forward(self) -> Forward:
         """Runs the network on prepared clouds."""
-        return Forward(self.network, self.preprocessing, self.variables)
+        return Forward(self.network, self.preprocessing, self.variables, self.keeps_embeddings)
 
-    def classify(
-        self, x: Input | Sequence[Input], up: str | None = None, columns: str | None = None
-    ) -> Any:
-        """A `Prediction`, or a list of them for a list or for an array [clouds, points, 3]."""
-        predictions = []
-        inputs: Any = x if _is_many(x) else [x]
-        for answer in self.predict_each(inputs, up, columns):
-            if isinstance(answer, InputError):
-                raise answer
-            predictions.append(answer)
-        return predictions if _is_many(x) else predictions[0]
+    @classmethod
+    @abc.abstractmethod
+    def arrange(
+        cls, dataset: Dataset, data: Mapping[str, Any], seed: int, like: Preprocessing | None
+    ) -> Dataset:
+        """A loader's data set, giving the batches that `data`, or the model `like`, asks for."""
 
-    def embed(
-        self, x: Input | Sequence[Input], up: str | None = None, columns: str | None = None
-    ) -> Float[np.ndarray, "*clouds width"]:
-        """The vector that center loss shapes: the classifier's input."""
-        found = self.classify(x, up, columns)
-        if not _is_many(x):
-            return found.embedding
-        width = self.weights["centers"].shape[1]
-        return np.array([prediction.embedding for prediction in found], "f4").reshape(-1, width)
+    @classmethod
+    @abc.abstractmethod
+    def check_scoring(cls, preprocessing: Preprocessing, votes: int) -> None:
+        """Refuses a way of scoring before any work is done."""
 
-    def retrieve(
-        self, x: Input | Sequence[Input], gallery: Sequence[Input], count: int = 5, **options: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The places in `gallery` of the nearest shapes, nearest first, and their distances."""
-        queries = np.atleast_2d(self.embed(x, **options))
-        places, distances = metrics.nearest(queries, self.embed(gallery, **options), count)
-        return (places, distances) if _is_many(x) else (places[0], distances[0])
+    @abc.abstractmethod
+    def check_whole(self) -> None:
+        """Raises a `ValueError` if a stored model lacks a part that this task needs."""
 
-    def critical_points(self, x: Input, up: str | None = None, columns: str | None = None) -> Cloud:
-        """The points that the network sees, centred, in the input's unit and axes.
+    @abc.abstractmethod
+    def score(self, split: Any) -> Scores:
+        """The plain scores, with every example or point counted once."""
 
-        The field `wins` counts the channels of the global max pool in which each is the highest.
-        """
-        if self.codes or "pool" not in self.weights["params"]:
-            raise InputError("Only PointNet and hybrid classifiers have critical points.")
-        up, settings = self._up(up), self.preprocessing
-        prepared = self._prepare(x, up, columns)
-        if isinstance(prepared, InputError):
-            raise prepared
-        rows, count, _ = prepared
-        source = Source.of(rows[None], np.zeros(1), np.array([count])).then(settings.normalize)
-        wins = _pool_wins(self.network, self.variables, source.batch(np.arange(1)))
-        points = turn_upright(rows[:count, :3], settings.up, up, False)
-        return Cloud(points, {"wins": np.asarray(wins)[:count]})
+    @abc.abstractmethod
+    def test(self, split: Any, description: str, settings: EvalKeys) -> Scores:
+        """The contents of `results.json`."""
 
-    def segment(
-        self,
-        x: Input | Sequence[Input],
-        up: str | None = None,
-        columns: str | None = None,
-        *,
-        return_confidence: bool = False,
-        **options: Any,
-    ) -> Any:
-        """A label code for each point, in input order, or a list of such arrays.
+    @abc.abstractmethod
+    def evaluate(self, data: Dataset | Path, trained_on: Mapping[str, Any], *args: Any, **flags: Any) -> Scores:
+        """`test` on a data set or a folder. `trained_on` is the run's `data`, if that is known."""
 
-        With `return_confidence`, each result is the labels and their probabilities. `options` are
-        the fields of `scenes.Options`: `scale`, `overlap`, `smoothing` and `progress`.
-        """
-        if self.codes is None:
-            raise InputError("This model classifies whole objects. Use classify, not segment.")
-        settings, results = scenes.Options(self._up(up), **options), []
-        for one in x if _is_many(x) else [x]:  # type: ignore[union-attr]
-            with reading(one, columns) as cloud:
-                classes, confidence = scenes.label_scene(self.forward, cloud, settings)
-            labels = self.codes.decode(classes)
-            results.append((labels, confidence) if return_confidence else labels)
-        return results if _is_many(x) else results[0]
+    @abc.abstractmethod
+    def pictures(self, split: Any, description: str) -> "dict[str, Figure]":
+        """Predictions on a split, by file name."""
 
-    def predict_each(
-        self, inputs: Iterable[Input], up: str | None = None, columns: str | None = None
-    ) -> Iterator[Prediction | InputError]:
-        """Streams an answer per input, in order. A bad one gives its error; the rest go on."""
-        if self.codes is not None:
-            raise InputError("This model labels each point of a scene, and no cloud as a whole.")
-        up = self._up(up)
-        prepared = (self._prepare(x, up, columns) for x in inputs)
-        while chunk := list(itertools.islice(prepared, CLOUDS_IN_MEMORY)):
-            answers = self._answers([item for item in chunk if not isinstance(item, InputError)])
-            yield from (item if isinstance(item, InputError) else next(answers) for item in chunk)
+    @abc.abstractmethod
+    def predict_files(
+        self, found: Found, outputs: Outputs, *args: Any, **flags: Any
+    ) -> Iterator[Row | InputError]:
+        """A row for each file, or its error. Every destination is checked before the first."""
 
-    def _up(self, up: str | None) -> str:
+    @abc.abstractmethod
+    def describe(self, row: Row) -> str:
+        """A row of `predict_files`, for people."""
+
+    def most_devices(self, files: int) -> int | None:
+        """How many devices so many files can keep busy; None for all."""
+        return None
+
+    def example_rows(self, shape: tuple[int, int, int]) -> np.ndarray:
+        """Random input of a plausible size, to check an export with."""
+        return np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+
+    def up_axis(self, up: str | None) -> str:
+        """The input's vertical axis."""
         return self.preprocessing.up if up is None else check_up(up)
 
-    def _prepare(self, x: Any, up: str, columns: str | None) -> Any:
-        settings = self.preprocessing
-        try:
-            with reading(x, columns) as cloud:
-                rows, count = sampling.sample(cloud, settings.num_points, settings.fields)
-        except InputError as error:
-            return error
-        rows = turn_upright(rows, up, settings.up, "normals" in settings.features)
-        return rows, count, sampling.count_non_finite(cloud)
+    def with_protocol(self, scores: Scores, description: str, **details: object) -> Scores:
+        """Scores, with how they were taken."""
+        protocol = {"data": description, "num_points": self.preprocessing.num_points, **details}
+        protocol |= {"absent_classes": "left out of the means", "devices": parallel.describe_devices()}
+        return {**scores, "protocol": protocol}
 
-    def _answers(self, prepared: list[Any]) -> Iterator[Prediction]:
-        rows, counts, non_finite = map(np.array, zip(*prepared, strict=True))
-        # Always with a mask, so that a cloud's answer does not depend on its companions' sizes.
-        source = dataclasses.replace(Source.of(rows, np.zeros(len(rows))), counts=counts)
-        output: Any = self.forward(source.then(self.preprocessing.normalize))
-        odds = np.exp(output.logits - output.logits.max(1, keepdims=True), dtype=np.float64)
-        distances = metrics.distances(output.embedding, self.weights["centers"]).min(1)
-        for index, shares in enumerate(odds / odds.sum(1, keepdims=True)):
-            ranked = {self.classes[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
-            best = next(iter(ranked.items()))
-            distance, embedding = float(distances[index]), output.embedding[index]
-            yield Prediction(*best, ranked, distance, embedding, int(non_finite[index]))
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise InputError(f"This model {self.purpose}.")
+
+    if not TYPE_CHECKING:  # A task replaces those that it has, and the rest explain themselves.
+        classify = embed = retrieve = critical_points = predict_each = segment = _refuse
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _pool_wins(network: nn.Module, variables: Any, batch: Batch) -> jax.Array:
-    """For one cloud. A channel that ReLU holds at zero has no winner."""
-    points = batch.points.shape[1]
-    _, captured = network.apply(
-        variables,
-        batch,
-        capacity=points**2,
-        capture_intermediates=lambda module, _: module.path == ("pool",),
-    )
-    ((_, per_point),) = captured["intermediates"]["pool"]["__call__"]
-    features = keep_real(activate(*per_point), batch.mask)[0]
-    return jax.numpy.bincount(features.argmax(0), (features.max(0) > 0).astype(int), length=points)
+def task_named(name: str) -> type[Model]:
+    """The `TASK` of a module in this package."""
+    if name in (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])):
+        with_task = importlib.import_module(f"pcjax.tasks.{name}")
+        if hasattr(with_task, "TASK"):
+            return with_task.TASK
+    raise InputError(f"pcjax has no task {name!r}.")
 
 
-def _is_many(x: Any) -> bool:
-    if isinstance(x, list | tuple):
-        return not (x and isinstance(x[0], list | tuple) and np.ndim(x[0]) == 1)
-    return getattr(x, "ndim", 0) == 3
+def load_data(data: Mapping[str, Any], seed: int, like: Preprocessing | None = None) -> Dataset:
+    """The data set that a config's `data` names, arranged by its task."""
+    seed = seed if data.get("split_seed") is None else data["split_seed"]
+    dataset = load_dataset(data, seed, like)
+    return task_named(dataset.task).arrange(dataset, data, seed, like)

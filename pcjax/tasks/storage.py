@@ -1,19 +1,22 @@
 """The `model/` folder: `model.json` and `weights.npz`. Nothing in it is pickled."""
 
+import contextlib
 import dataclasses
 import json
-import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from flax import traverse_util
 
+from pcjax.config.keys import as_tuples
+from pcjax.config.names import check_trust
+from pcjax.config.schema import section_keys
 from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Blocks, Preprocessing
-from pcjax.io.files import replacing, with_tuples, write_json
-from pcjax.models import build_network
-from pcjax.tasks.model import Model
+from pcjax.io.files import replacing, write_json
+from pcjax.tasks.model import Model, task_named
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent.parent / "bundled"
@@ -26,7 +29,7 @@ def save(model: Model, folder: Path) -> None:
         np.savez(scratch, **traverse_util.flatten_dict(model.weights, sep="/"))
     card = {
         "format_version": FORMAT_VERSION,
-        "task": "segmentation" if model.codes else "classification",
+        "task": model.task,
         "architecture": model.architecture,
         "classes": model.classes,
         "codes": model.codes and model.codes._asdict(),
@@ -41,7 +44,7 @@ def model_folder(path: str | Path) -> Path:
         if (folder / "model.json").is_file():
             return folder
     if (Path(path) / "checkpoints").is_dir():
-        raise InputError(f"The run in {path} has not finished. Repeat its command to resume it.")
+        raise InputError(f"The run in {path} has not finished. Resume it: pcjax --workdir={path}")
     bundled = [card.parent.name for card in BUNDLED.glob("*/model.json")]
     if str(path) in bundled:
         return BUNDLED / path
@@ -51,23 +54,50 @@ def model_folder(path: str | Path) -> Path:
     )
 
 
-def load(path: str | Path) -> Model:
-    """The model in a run folder or its `model/` folder, or the bundled one of that name."""
-    folder = model_folder(path)
+@contextlib.contextmanager
+def _reading(folder: Path) -> Iterator[dict]:
+    """Yields the contents of `model.json`. Any error in the block means that the model is damaged."""
     try:
-        card = json.loads((folder / "model.json").read_text("utf-8"))
+        card = as_tuples(json.loads((folder / "model.json").read_text("utf-8")))
         if card["format_version"] > FORMAT_VERSION:
             raise ValueError(f"format {card['format_version']} needs a newer pcjax")
-        with (folder / "weights.npz").open("rb") as file:
-            weights = traverse_util.unflatten_dict(dict(np.load(file)), sep="/")
-        settings = with_tuples(card["preprocessing"])
-        settings["blocks"] = settings["blocks"] and Blocks(**settings["blocks"])
-        codes = card["codes"] and LabelCodes(**with_tuples(card["codes"]))
-        classes = tuple(card["classes"])
-        build_network(card["architecture"], len(classes))  # It may be unknown here.
-        return Model(card["architecture"], classes, Preprocessing(**settings), weights, codes)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        yield card
+    except Exception as error:  # zipfile, zlib and NumPy each have their own.
         raise InputError(
-            f"The model in {folder} cannot be read ({type(error).__name__}: {error}). "
+            f"The model in {folder} is damaged or cannot be read ({type(error).__name__}: {error}). "
             "Copy it again, or repeat its training command to write it from the checkpoint."
         ) from error
+
+
+def network_name(path: str | Path) -> str:
+    """The `model.name` of a saved model, found without importing it."""
+    with _reading(model_folder(path)) as card:
+        return str(card["architecture"]["name"])
+
+
+def load(path: str | Path, trust_code: bool = False) -> Model:
+    """The model in a run folder or its `model/` folder, or the bundled one of that name.
+
+    A model whose network is not built in names a module, which is imported only with `trust_code`.
+    """
+    folder, name = model_folder(path), network_name(path)
+    check_trust(folder, {"model": {"name": name}}, trust_code)
+    keys = section_keys("model", name)
+    with _reading(folder) as card:
+        for label, value in card["architecture"].items():
+            keys[label].check(label, value)
+        with (folder / "weights.npz").open("rb") as file:
+            arrays = dict(np.load(file))
+        if broken := [label for label, array in arrays.items() if not np.isfinite(array).all()]:
+            raise ValueError(f"{broken[0]} is not finite")
+        settings = card["preprocessing"]
+        settings["blocks"] = settings["blocks"] and Blocks(**settings["blocks"])
+        model = task_named(card["task"])(
+            card["architecture"],
+            card["classes"],
+            Preprocessing(**settings),
+            traverse_util.unflatten_dict(arrays, sep="/"),
+            card["codes"] and LabelCodes(**card["codes"]),
+        )
+        model.check_whole()
+    return model

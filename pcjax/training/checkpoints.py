@@ -1,27 +1,47 @@
 """Orbax checkpoints: host arrays, with a JSON record of the loop's own progress."""
 
+import collections
 import os
 import re
 import shutil
 import zlib
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from jaxtyping import PyTree
+from pcjax.losses.objective import CENTERS
+from pcjax.training.state import TrainState
 from pcjax.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEPT = 2
+# Format 1 held the class centres, needed or not, in place of the states of the loss terms.
+FirstState = collections.namedtuple("FirstState", "step halted params batch_stats optimizer centers")
 
 
-def _checksum(tree: Any) -> int:
+def _checksum(tree: PyTree) -> int:
     checksum = 0
     for leaf in jax.tree.leaves(tree):
         checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
     return checksum
+
+
+def _in_first_format(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
+    state = arrays["state"]
+    width, classes = state.params["classifier"]["kernel"].shape[-2:]
+    centers = state.terms.get(CENTERS, np.zeros((classes, width), np.float32))
+    weights = {name: {**kept, "centers": centers} for name, kept in arrays.items() if kept is not state}
+    return {**weights, "state": FirstState(*state[:-1], centers)}
+
+
+def _from_first_format(arrays: dict[str, PyTree], wanted: dict[str, PyTree]) -> dict[str, PyTree]:
+    *fields, centers = arrays.pop("state")
+    state = TrainState._make([*fields, dict.fromkeys(wanted["state"].terms, centers)])
+    weights = {name: {part: kept[part] for part in wanted[name]} for name, kept in arrays.items()}
+    return {**weights, "state": state}
 
 
 class Checkpoints:
@@ -56,7 +76,7 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self._manager.close()
 
-    def save(self, step: int, arrays: Any, progress: dict[str, Any]) -> None:
+    def save(self, step: int, arrays: PyTree, progress: dict[str, PyTree]) -> None:
         """Saves, unless this step is saved already."""
         if step == self._manager.latest_step():
             return
@@ -76,24 +96,28 @@ class Checkpoints:
                 raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
             raise
 
-    def restore(self, shapes: Any) -> tuple[Any, dict[str, Any]] | None:
+    def restore(self, shapes: PyTree) -> tuple[PyTree, dict[str, PyTree]] | None:
         """The newest checkpoint's arrays, in the structure of `shapes`, and its progress."""
         step = self._manager.latest_step()
         if step is None:
             return None
-        target = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        items = {"arrays": ocp.args.StandardRestore(target), "record": ocp.args.JsonRestore()}
         try:
-            restored = self._manager.restore(step, args=ocp.args.Composite(**items))
-            arrays, record = restored["arrays"], dict(restored["record"])
+            record = dict(self._read(step, record=ocp.args.JsonRestore()))
             version, checksum = record.pop("format_version"), record.pop("checksum")
             if version > FORMAT_VERSION:
                 raise ValueError(f"format {version} needs a newer pcjax")
+            target = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+            if version == 1:
+                target = _in_first_format(target)
+            arrays = self._read(step, arrays=ocp.args.StandardRestore(target))
             if checksum != _checksum(arrays):
                 raise ValueError("its checksum does not match")
         except Exception as error:  # Orbax and TensorStore raise bare Exceptions too.
             raise self._damaged(self.folder / str(step), error) from error
-        return arrays, record
+        return _from_first_format(arrays, shapes) if version == 1 else arrays, record
+
+    def _read(self, step: int, **item: ocp.args.CheckpointArgs) -> PyTree:
+        return self._manager.restore(step, args=ocp.args.Composite(**item))[next(iter(item))]
 
     @staticmethod
     def _damaged(path: Path, error: Exception) -> InputError:

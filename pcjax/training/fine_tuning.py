@@ -1,9 +1,7 @@
 """Starting from a saved model, with a new classifier."""
 
-import copy
 import logging
 import zlib
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +10,7 @@ from ml_collections import ConfigDict
 
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing, width
-from pcjax.io.files import with_tuples
+from pcjax.config.schema import build_section
 from pcjax.tasks.model import Model
 from pcjax.training.state import TrainState
 
@@ -21,19 +19,17 @@ OWN_KEYS = ("dropout", "inner_dropout", "dtype")  # They change no weight's shap
 log = logging.getLogger(__name__)
 
 
-def with_architecture(config: ConfigDict, start: Model) -> ConfigDict:
-    """The config with the saved model's network in place of its own."""
-    architecture = with_tuples(start.architecture)
-    config = copy.deepcopy(config)
+def adopt_architecture(config: ConfigDict, start: Model) -> None:
+    """Puts the saved model's network in place of the config's own."""
+    architecture = dict(start.architecture)
     if config.model.name == architecture["name"]:
         architecture.update({key: config.model[key] for key in OWN_KEYS if key in config.model})
-    if architecture["name"] == "pointwise":
-        config.data.num_points = start.preprocessing.num_points  # Its head fixes that.
+    if getattr(start.network, "fixed_points", False):
+        config.data.num_points = start.preprocessing.num_points
     with config.unlocked():
         del config.model
-        config.model = ConfigDict(architecture)
+        config.model = build_section("model", architecture["name"], architecture)
     log.info("Fine-tuning %s, whose network replaces the config's", config.train.init_from)
-    return config.lock()
 
 
 def check_features(start: Model, preprocessing: Preprocessing) -> None:
@@ -56,13 +52,13 @@ def inherit(state: TrainState, start: Model, preprocessing: Preprocessing) -> Tr
     saved = traverse_util.flatten_dict(start.variables)
     added = width(preprocessing.features) - width(start.preprocessing.features)
 
-    def pick(path: Any, fresh: Any) -> Any:
-        if "classifier" in path:
+    def pick(path: tuple[str, ...], fresh: np.ndarray) -> np.ndarray:
+        old = saved.get(path)
+        if "classifier" in path or old is None or old.shape[-1:] != fresh.shape[-1:]:
             return fresh
-        old = saved[path]
         if old.shape == fresh.shape:
             return old
         return np.pad(old, [(0, 0)] * (old.ndim - 2) + [(0, added), (0, 0)])  # the first layer
 
-    variables: Any = traverse_util.path_aware_map(pick, state.variables)
+    variables = traverse_util.path_aware_map(pick, state.variables)
     return state._replace(**variables)

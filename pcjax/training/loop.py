@@ -3,7 +3,6 @@
 import logging
 import math
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ from pcjax.training import fine_tuning
 from pcjax.training.recorder import Recorder
 from pcjax.training.signals import deferred_signals
 from pcjax.training.state import TrainState, initial_state
-from pcjax.training.step import Recipe
+from pcjax.training.recipe import Recipe
 from pcjax.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
@@ -23,17 +22,16 @@ log = logging.getLogger(__name__)
 
 def fresh_state(recipe: Recipe, dataset: Dataset, start: Model | None = None) -> TrainState:
     """The state of a new run, on the host. With `start`, it has that model's weights."""
-    network, optimizer, seed = recipe.network, recipe.optimizer, recipe.config.seed
-    initial = jax.jit(lambda batch: initial_state(network, optimizer, batch, seed))
+    initial = jax.jit(lambda batch: initial_state(recipe, batch))
     state = parallel.to_host(initial(dataset.train.batch(np.arange(1))))
     return fine_tuning.inherit(state, start, dataset.preprocessing) if start else state
 
 
 def fit(
-    recipe: Recipe, dataset: Dataset, folder: Path, start: Model | None
+    recipe: Recipe, dataset: Dataset, folder: Path, state: TrainState
 ) -> tuple[Model, int] | None:
-    """Trains to the end of the run. The leader gets the model that `eval.select` picks."""
-    state, capacity, recorder = fresh_state(recipe, dataset, start), 0, None
+    """Trains from `state`, or from a checkpoint. The leader gets the model that `eval.select` picks."""
+    capacity, recorder = 0, None
     with deferred_signals() as signals:
         with cluster.failing_together():
             if cluster.is_leader():
@@ -52,11 +50,11 @@ def fit(
         signals[:] = max(cluster.gather(signals))
         if signals:
             log.info("Stopped at step %d. The same command resumes from there.", stepper.step)
-    state = stepper.state()
+    state = stepper.settled()
     return recorder.chosen(state) if recorder else None
 
 
-def _train(stepper: Stepper, dataset: Dataset, recorder: Recorder | None, signals: Any) -> None:
+def _train(stepper: Stepper, dataset: Dataset, recorder: Recorder | None, signals: list[int]) -> None:
     config, steps = stepper.recipe.config, stepper.recipe.steps
     clouds_between = config.eval.every_epochs * len(dataset.train)
     intervals = (
@@ -75,6 +73,9 @@ def _train(stepper: Stepper, dataset: Dataset, recorder: Recorder | None, signal
         step, state = stepper.step, stepper.state()
         # The test data gets its last score from the final evaluation.
         evaluate = step == evaluate_at and (step < steps or bool(dataset.validation))
+        # What may become the saved model is scored as it would be saved.
+        saved = evaluate and (step == steps or config.eval.select == "best")
+        scored = stepper.settled() if saved else state
         if recorder:
             save = stepper.stopped or step == save_at
-            recorder.add_state(state, stepper.capacity, evaluate, save)
+            recorder.add_state(state, stepper.capacity, scored if evaluate else None, save)

@@ -44,5 +44,5 @@ class MetricsLog:
             self._add_event(step, summary=summary.scalar(f"{split}/{name}", value))
         self._events.flush()
 
-    def _add_event(self, step: int, **content: Any) -> None:
+    def _add_event(self, step: int, **content: object) -> None:
         self._events.write_event(Event(wall_time=time.time(), step=step, **content))

@@ -1,35 +1,44 @@
 """Optimizers and schedules. Schedules are fractions of the run, so a short run anneals fully."""
 
-import math
-from typing import Any
+import dataclasses
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from ml_collections import ConfigDict
 
-AUTOMATIC_EPOCHS = 100
+from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POSITIVE, key, one_of
 
 
-def count_steps(config: ConfigDict, examples: int) -> int:
-    """The length of the run."""
-    train = config.train
-    steps = math.ceil((train.epochs or AUTOMATIC_EPOCHS) * examples / train.batch_size)
-    least, most = train.automatic_steps
-    return train.steps or (steps if train.epochs else min(max(steps, least), most))
+@dataclasses.dataclass(frozen=True)
+class OptimizerKeys:
+    """The keys of `optimizer`."""
+
+    name: str = key("adam", "The update rule.", one_of("adam", "adamw", "sgd"))
+    learning_rate: float = key(1e-3, "The highest rate of the schedule.", POSITIVE)
+    momentum: float = key(0.9, "SGD's momentum, or Adam's beta 1.", FRACTION)
+    weight_decay: float = key(0.0, "On kernels: decoupled in AdamW, else an L2 term.", NOT_NEGATIVE)
+    clip_norm: float = key(0.0, "The largest global gradient norm; 0 for no limit.", NOT_NEGATIVE)
+    schedule: str = key("staircase", "Of the rate.", one_of("staircase", "cosine", "constant"))
+    warmup_fraction: float = key(0.0, "The share of the run in which the rate rises.", FRACTION)
+    stage_fraction: float = key(
+        200_000 / (250 * 9840),
+        "The share of the run in each stage. PointNet's have 200,000 of 250 x 9,840 examples.",
+        POSITIVE,
+    )
+    stage_factor: float = key(0.7, "Multiplies the staircase's rate at each stage.", POSITIVE)
 
 
-def _stage(config: ConfigDict, progress: Any) -> Array:
-    return jnp.floor(progress / config.optimizer.stage_fraction)
+def _stage(settings: OptimizerKeys, progress: ArrayLike) -> Array:
+    return jnp.floor(progress / settings.stage_fraction)
 
 
-def learning_rate(config: ConfigDict, progress: Any) -> Array:
+def learning_rate(settings: OptimizerKeys, progress: ArrayLike) -> Array:
     """The rate at `progress`, which goes from 0 to 1 over the run."""
-    settings = config.optimizer
     rate = jnp.asarray(settings.learning_rate)
     if settings.schedule == "staircase":
-        rate *= jnp.maximum(settings.stage_factor ** _stage(config, progress), 0.01)
+        rate *= jnp.maximum(settings.stage_factor ** _stage(settings, progress), 0.01)
     elif settings.schedule == "cosine":
         rate *= (1 + jnp.cos(jnp.pi * progress)) / 2
     if settings.warmup_fraction:
@@ -37,16 +46,15 @@ def learning_rate(config: ConfigDict, progress: Any) -> Array:
     return rate
 
 
-def norm_decay(config: ConfigDict, progress: Any) -> Array | float:
+def norm_decay(config: ConfigDict, progress: ArrayLike) -> Array | float:
     """The decay of batch norm's running averages: 0.5, 0.75, 0.875 and so on, up to 0.99."""
     if config.train.norm_decay is not None:
         return config.train.norm_decay
-    return jnp.minimum(1 - 0.5 ** (_stage(config, progress) + 1), 0.99)
+    return jnp.minimum(1 - 0.5 ** (_stage(config.optimizer, progress) + 1), 0.99)
 
 
-def build_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformation:
+def build_optimizer(settings: OptimizerKeys, steps: int) -> optax.GradientTransformation:
     """The config's optimizer for a run of that many steps. The step clips the gradients."""
-    settings = config.optimizer
     if settings.name == "sgd":
         chain = [optax.trace(settings.momentum)]
     else:
@@ -56,5 +64,5 @@ def build_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformat
             settings.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
         )
         chain.insert(1 if settings.name == "adamw" else 0, decay)
-    rate = optax.scale_by_learning_rate(lambda step: learning_rate(config, step / steps))
+    rate = optax.scale_by_learning_rate(lambda step: learning_rate(settings, step / steps))
     return optax.chain(*chain, rate)

@@ -4,12 +4,11 @@ import contextlib
 import logging
 import time
 from pathlib import Path
-from typing import Any
 
 import jax
 import tqdm.auto
 
-from pcjax.training.step import Recipe
+from pcjax.training.recipe import Recipe
 
 STEPS_BEFORE_PROFILE = 3  # They include the compilation.
 
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 class Progress:
     """Follows a run from `step` on. `window` has the metrics of each step since the last row."""
 
-    def __init__(self, recipe: Recipe, folder: Path, step: int, window: list[Any]) -> None:
+    def __init__(self, recipe: Recipe, folder: Path, step: int, window: list[dict[str, float]]) -> None:
         self.window, self._steps, self._settings = window, recipe.steps, recipe.config.train
         if step:
             log.info("Resuming from step %d", step)

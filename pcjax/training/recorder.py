@@ -8,17 +8,17 @@ import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from pcjax.datasets.dataset import Dataset
-from pcjax.tasks.evaluation import score, summary
-from pcjax.tasks.model import Model
+from jaxtyping import PyTree
+from pcjax.ops.metrics import summary
+from pcjax.tasks.model import Model, task_named
 from pcjax.training.checkpoints import Checkpoints
 from pcjax.training.metrics_log import MetricsLog
 from pcjax.training.progress import Progress
 from pcjax.training.run_folder import writing
 from pcjax.training.state import TrainState
-from pcjax.training.step import Recipe
+from pcjax.training.recipe import Recipe
 
 
 class Recorder:
@@ -30,10 +30,10 @@ class Recorder:
 
     def __init__(self, recipe: Recipe, dataset: Dataset, folder: Path, fresh: TrainState) -> None:
         self._recipe, self._dataset, self._folder = recipe, dataset, folder
-        arrays: Any = {"state": fresh}
+        arrays: dict[str, PyTree] = {"state": fresh}
         if recipe.config.eval.select == "best":
             arrays["best"] = fresh.weights
-        record: Any = {"window": [], "capacity": 0, "best_score": -1.0, "best_step": 0}
+        record: PyTree = {"window": [], "capacity": 0, "best_score": -1.0, "best_step": 0}
         with writing(folder), contextlib.ExitStack() as stack:
             self._checkpoints = stack.enter_context(Checkpoints(folder / "checkpoints"))
             arrays, record = self._checkpoints.restore(arrays) or (arrays, record)
@@ -56,17 +56,17 @@ class Recorder:
                 raise self.failure
 
     def add_step(self, step: int, metrics: dict[str, float]) -> None:
-        """Notes a step that has committed."""
+        """Notes a step that has succeeded."""
         if row := self._progress.add(step, metrics):
             self._queue(lambda: self._log.write(step, "train", row))
 
-    def add_state(self, state: TrainState, capacity: int, evaluate: bool, save: bool) -> None:
-        """Scores or saves a state. It waits for the one before, so that states cannot pile up."""
+    def add_state(self, state: TrainState, capacity: int, scored: TrainState | None, save: bool) -> None:
+        """Scores `scored` and saves `state`. It waits for the last call, so that none pile up."""
         step, window = int(state.step), list(self._progress.window)
 
         def job() -> None:
-            if evaluate:
-                self._evaluate(step, state)
+            if scored is not None:
+                self._evaluate(step, scored)
             if save:
                 self._record.update(window=window, capacity=capacity)
                 self._checkpoints.save(step, {"state": state, **self._kept}, self._record)
@@ -91,17 +91,18 @@ class Recorder:
 
         return self._thread.submit(run)
 
-    def _model(self, weights: dict[str, Any]) -> Model:
+    def _model(self, weights: dict[str, PyTree]) -> Model:
         dataset, architecture = self._dataset, self._recipe.config.model.to_dict()
-        return Model(architecture, dataset.classes, dataset.preprocessing, weights, dataset.codes)
+        return task_named(dataset.task)(architecture, dataset.classes, dataset.preprocessing, weights, dataset.codes)
 
     def _evaluate(self, step: int, state: TrainState) -> None:
         validation = self._dataset.validation
         split = "validation" if validation else "test"
-        row = summary(score(self._model(state.weights), validation or self._dataset.test))
+        model = self._model(state.weights)
+        row = summary(model.score(validation or self._dataset.test))
         self._log.write(step, split, row)
         self._progress.show_score(split, row["overall_accuracy"])
-        merit = row.get("mean_iou", row["overall_accuracy"])
+        merit = row[model.merit]
         if "best" in self._kept and merit >= self._record["best_score"]:
             self._kept["best"] = state.weights
             self._record.update(best_score=merit, best_step=step)

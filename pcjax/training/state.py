@@ -1,47 +1,46 @@
 """The whole training state, as one tree with no device axis."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
 from pcjax.datasets.batch import Batch
+from pcjax.losses.objective import CENTERS
+from pcjax.models.calling import initialize
+from pcjax.training.recipe import Recipe
 
 
 class TrainState(NamedTuple):
     """All that a step changes. Random keys and the place in the data follow from `step`."""
 
     step: Int[Array, ""]
-    halted: Bool[Array, ""]  # A step failed. No step commits until the host clears this.
-    params: Any
-    batch_stats: Any
+    halted: Bool[Array, ""]  # A step failed, so later ones do nothing until the host clears this.
+    params: PyTree
+    batch_stats: PyTree
     optimizer: optax.OptState
-    centers: Float[Array, "classes width"]  # moved by their own rule, not by a gradient
+    terms: dict[str, PyTree]  # what loss terms move by their own rule, such as the class centres
 
     @property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> dict[str, PyTree]:
         """What Flax's `apply` takes."""
         return {"params": self.params, "batch_stats": self.batch_stats}
 
     @property
-    def weights(self) -> dict[str, Any]:
+    def weights(self) -> dict[str, PyTree]:
         """What a saved model holds."""
-        return {**self.variables, "centers": self.centers}
+        return self.variables | ({"centers": self.terms[CENTERS]} if CENTERS in self.terms else {})
 
 
-def initial_state(
-    network: nn.Module, optimizer: optax.GradientTransformation, batch: Batch, seed: int
-) -> TrainState:
-    """Fresh weights, and centres at zero. Only the shapes of `batch` matter."""
-    output, variables = network.init_with_output(jax.random.key(seed), batch, capacity=0)
+def initial_state(recipe: Recipe, batch: Batch) -> TrainState:
+    """Fresh weights. Only the shapes of `batch` matter."""
+    output, variables = initialize(recipe.network, batch, jax.random.key(recipe.config.seed))
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         halted=jnp.zeros((), bool),
-        params=variables["params"],
-        batch_stats=variables.get("batch_stats", {}),
-        optimizer=optimizer.init(variables["params"]),
-        centers=jnp.zeros((output.logits.shape[-1], output.embedding.shape[-1]), jnp.float32),
+        optimizer=recipe.optimizer.init(variables["params"]),
+        terms=recipe.objective.init(output),
+        **variables,
     )

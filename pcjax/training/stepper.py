@@ -6,26 +6,28 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
+from jaxtyping import Array, PyTree
 
-from pcjax import ops
-from pcjax.datasets.batch import Batch, Examples, fewer_points, training_batch
+from pcjax import models, ops
+from pcjax.datasets.batch import Batch, Examples, training_batch
 from pcjax.errors import InputError
 from pcjax.runtime import cluster, parallel
 from pcjax.training.state import TrainState
-from pcjax.training.step import Recipe, train_step
+from pcjax.training.step import Report, train_step
+from pcjax.training.recipe import Recipe
 
 STEPS_AHEAD, BATCHES_AHEAD = 2, 4
+SHORT_RUN, SETTLING_BATCHES = 1000, 16
 
 log = logging.getLogger(__name__)
 
 
 class Stepper:
-    """Owns the state on the devices. `step` counts the steps that are known to have committed.
+    """Owns the state on the devices. `step` counts the steps that are known to have succeeded.
 
     Each choice here follows from the steps' reports, so all processes make it alike.
     """
@@ -42,7 +44,8 @@ class Stepper:
         config, network = self.recipe.config, self.recipe.network
         share = config.train.batch_size // jax.device_count()
         batch = training_batch(self.source, config.seed, 0, share)
-        count = jax.jit(lambda *inputs: network.apply(*inputs, capacity=0).pairs)  # type: ignore[union-attr]
+        within = models.Context(capacity=0)
+        count = jax.jit(lambda *inputs: models.apply(network, *inputs, within=within).pairs)
         if jax.eval_shape(count, state.variables, batch) is None:
             return 0
         return ops.room_for(int(count(state.variables, batch)) * 3 // 2)
@@ -52,7 +55,7 @@ class Stepper:
         self._state = parallel.DeviceState(state._replace(halted=jax.numpy.zeros((), bool)))
         update = functools.partial(train_step, self.recipe, capacity, parallel.AXIS, self._split)
 
-        def step(state: TrainState, inputs: tuple[Batch, Any]) -> Any:
+        def step(state: TrainState, inputs: tuple[Batch, Array]) -> tuple[TrainState, tuple[Report, Array]]:
             batch, stop = inputs
             state, report = update(state, batch)
             return state, (report, lax.pmax(stop[0], parallel.AXIS))
@@ -63,14 +66,43 @@ class Stepper:
         """A copy of the state on the host."""
         return self._state.to_host()
 
+    def settled(self) -> TrainState:
+        """The state, with batch norm's statistics measured afresh if the run is still short.
+
+        Early on, running averages lag far behind the weights. Each is `decay * old + (1 - decay) *
+        batch`, so a step from zeros and a step from ones reveal both, for any kind of batch norm.
+        """
+        state = self.state()
+        if self.step > SHORT_RUN or not jax.tree.leaves(state.batch_stats):
+            return state
+
+        def after_step(fill: int, offset: int) -> PyTree:
+            filled = jax.tree.map(lambda x: np.full_like(x, fill), state.batch_stats)
+            self._state.put(state._replace(batch_stats=filled))
+            batch = self._batch(self.step + offset)
+            report, _ = self._run((batch, np.zeros(len(batch.ids), np.int32)))
+            return self.state().batch_stats if report.committed else None
+
+        def measured(running: np.ndarray, from_ones: np.ndarray, *from_zeros: np.ndarray) -> np.ndarray:
+            share = 1 - (from_ones - from_zeros[0])
+            mean = np.mean(from_zeros, 0) / np.maximum(share, 1e-5)
+            return np.where(share > 1e-5, mean, running).astype(running.dtype)
+
+        offsets = range(min(self.step, SETTLING_BATCHES))
+        found = {offset: stats for offset in offsets if (stats := after_step(0, offset))}
+        ones = after_step(1, min(found)) if found else None
+        self._state.put(state)
+        if not ones:
+            return state
+        return state._replace(batch_stats=jax.tree.map(measured, state.batch_stats, ones, *found.values()))
+
     def _batch(self, step: int) -> Batch:
         """This process's share of a step's batch."""
         seed, settings = self.recipe.config.seed, self.recipe.config.train
         share = jax.process_index(), jax.process_count()
-        batch = training_batch(self.source, seed, step, settings.batch_size, share)
-        if step < settings.coarse_fraction * self.recipe.steps:
-            return fewer_points(batch, settings.coarse_points, (seed, step))
-        return batch
+        coarse = step < settings.coarse_fraction * self.recipe.steps
+        points = settings.coarse_points if coarse else None
+        return training_batch(self.source, seed, step, settings.batch_size, share, points)
 
     def _batches(self, until: int) -> Iterator[Batch]:
         """The batches from `step` on, which other threads read ahead."""
@@ -87,7 +119,7 @@ class Stepper:
         Once `stop()` is true in any process, all of them set `stopped` and end at the same step.
         When it ends, nothing is in flight and the state is at `step`.
         """
-        queued: collections.deque[Any] = collections.deque()
+        queued: collections.deque[tuple[Report, Array]] = collections.deque()
         batches = self._batches(until)
         while True:
             room = 0 if self.stopped else STEPS_AHEAD - len(queued)

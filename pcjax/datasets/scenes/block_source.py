@@ -1,17 +1,17 @@
 """The blocks of labelled scenes, with random access and without holding the scenes in memory."""
 
 import dataclasses
+import itertools
 import json
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tqdm.auto
 from jaxtyping import Float, Int
 
-from pcjax.datasets.batch import Batch
+from pcjax.datasets.batch import Batch, Seeds
 from pcjax.datasets.prepared import prepared_folder
 from pcjax.datasets.scenes.codes import IGNORED, LabelCodes
 from pcjax.datasets.scenes.survey import SceneFile, read_labelled
@@ -26,7 +26,7 @@ CHUNK = 1 << 20
 
 
 def block_batch(
-    settings: Preprocessing, blocks: Sequence[np.ndarray], labels: Any = None, ids: Any = None
+    settings: Preprocessing, blocks: Sequence[np.ndarray], labels: Sequence[np.ndarray] | None = None, ids: np.ndarray | None = None
 ) -> Batch:
     """Pads and normalises each block's rows."""
     rows = np.zeros((len(blocks), settings.num_points, blocks[0].shape[1]), np.float32)
@@ -58,15 +58,15 @@ class BlockSource:
     def __len__(self) -> int:
         return len(self.corners)
 
-    def batch(self, positions: Int[np.ndarray, " batch"], draw: Sequence[int] = ()) -> Batch:
-        """The blocks at these positions. `draw` seeds the choice of points in training."""
+    def batch(self, positions: Int[np.ndarray, " batch"], seeds: Seeds = ()) -> Batch:
+        """The blocks at these positions. `seeds` make the choice of points in training."""
         assert self.settings.blocks is not None
         size, chosen = self.settings.blocks.size, []
-        for position in positions:
-            rng, (start, end) = np.random.default_rng([position, *draw]), self.spans[position]
+        for position, seed in itertools.zip_longest(positions, seeds, fillvalue=()):
+            rng, (start, end) = np.random.default_rng([position, *seed]), self.spans[position]
             columns = grid.Columns(self.rows[start:end], self.keys[start:end], size)
             corner, members = self.corners[position], np.zeros(0, int)
-            if self.wander and draw:
+            if self.wander and seed:
                 moved = corner + rng.uniform(-size / 4, size / 4, 2)
                 members = columns.members(moved.clip(0, self.limits[position]))
             if len(members) < MIN_BLOCK_POINTS:
@@ -109,9 +109,10 @@ def cut_scenes(
     def write(folder: Path) -> None:
         record, start = [], 0
         for file in tqdm.auto.tqdm(scenes, "Cutting", unit="scene", disable=None, leave=False):
-            cloud: Any = read_labelled(file)
+            cloud = read_labelled(file)
+            assert cloud.labels is not None
             with naming(file.paths[0]):
-                prepared = scene.prepare(cloud, blocks, settings.fields, settings.up, thin)
+                prepared = scene.prepare(cloud, settings, settings.up, thin)
             labels = codes.encode(cloud.labels[prepared.kept])
             arrays = {"rows": prepared.rows, "keys": prepared.keys, "labels": labels}
             for name, dtype in ARRAYS.items():
@@ -124,15 +125,7 @@ def cut_scenes(
 
     paths = [path for file in scenes for path in file.paths]
     variants = [file.variant for file in scenes]
-    key = [
-        "blocks",
-        variants,
-        dataclasses.astuple(blocks),
-        settings.fields,
-        settings.up,
-        codes,
-        thin,
-    ]
+    key = ["blocks", variants, repr(dataclasses.replace(settings, num_points=1)), codes, thin]
     folder = prepared_folder(paths, key, write)
     rows, keys, labels = (np.asarray(np.memmap(folder / n, d, "r")) for n, d in ARRAYS.items())
     table = np.array(json.loads((folder / "blocks.json").read_text("utf-8"))).reshape(-1, 6)

@@ -1,6 +1,6 @@
 """Between the label codes in users' files and the class numbers of a network."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -19,7 +19,7 @@ class LabelCodes(NamedTuple):
         """The code for points that a network cannot see: the first ignored one, or a free one."""
         return self.ignored[0] if self.ignored else min(-1, self.known[0] - 1)
 
-    def encode(self, codes: Int[Any, "*points"]) -> Int[np.ndarray, "*points"]:
+    def encode(self, codes: Int[np.ndarray, "*points"]) -> Int[np.ndarray, "*points"]:
         """Class numbers. A code that is neither known nor ignored gets the one after the last."""
         known = np.array(self.known, np.int64)
         places = np.searchsorted(known, codes).clip(max=len(known) - 1).astype(np.int32)

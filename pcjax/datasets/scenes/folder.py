@@ -1,18 +1,28 @@
 """A folder of labelled scenes, with or without split folders."""
 
+import dataclasses
 import functools
 import re
 from pathlib import Path
-from typing import Any
 
 from pcjax.datasets.dataset import Dataset
-from pcjax.datasets.folder import SPLITS
+from pcjax.datasets.file_dataset import FolderKeys
+from pcjax.datasets.splits import split_named, unassigned
 from pcjax.datasets.scenes import scene_dataset
-from pcjax.datasets.scenes.scene_dataset import SceneListing
+from pcjax.datasets.scenes.scene_dataset import SceneKeys, SceneListing
 from pcjax.datasets.scenes.survey import SceneFile
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.io.formats import CLASS_NAMES, READERS, find_files, read
+
+
+@dataclasses.dataclass(frozen=True)
+class SceneFolderKeys(FolderKeys, SceneKeys):
+    """The keys of `data` for a folder of scenes."""
+
+    num_points: int = 4096
+    block_size: float = 0.0
+    wander: bool = True
 
 
 def class_names(path: Path) -> dict[int, str]:
@@ -42,18 +52,21 @@ def scene_file(path: Path, columns: str) -> SceneFile:
 
 
 def list_scenes(root: Path, up: str, columns: str) -> SceneListing:
-    """Every file below `root`. Those that are in no folder named as a split are for training."""
-    found: dict[str, Any] = {"train": [], "validation": [], "test": []}
+    """Every file below `root`. With no training folder, those in no split folder are for that."""
+    found: dict[str | None, list[SceneFile]] = {}
     for path in find_files(root):
-        named = (SPLITS.get(part.lower()) for part in path.relative_to(root).parts[:-1])
-        found[next(filter(None, named), "train")].append(scene_file(path, columns))
-    if not any(found.values()):
+        named = map(split_named, reversed(path.relative_to(root).parents))
+        found.setdefault(next(filter(None, named), None), []).append(scene_file(path, columns))
+    if not found:
         raise InputError(f"{root} has no {', '.join(READERS)} files.")
-    names = class_names(root / CLASS_NAMES)
-    return SceneListing(f"folder {root.resolve().name}", up, names=names, **found)
+    if None in found and "train" in found:
+        raise unassigned(found[None][0].paths[0], found["train"][0].paths[0].parent)
+    train, names = found.get("train") or found.get(None, []), class_names(root / CLASS_NAMES)
+    held = found.get("test", ()), found.get("validation", ())
+    return SceneListing(f"folder {root.resolve().name}", up, train, *held, names)
 
 
-def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+def load(settings: SceneFolderKeys, seed: int, like: Preprocessing | None = None) -> Dataset:
     """The classes are the label codes of the training scenes."""
-    listing = list_scenes(Path(settings.dir), settings.up, settings.columns)
-    return scene_dataset.build(listing, settings, seed, like)
+    listing = list_scenes(settings.folder(), settings.up, settings.columns)
+    return scene_dataset.build(listing, settings, seed, like, settings.test_fraction)

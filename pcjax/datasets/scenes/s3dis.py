@@ -6,15 +6,15 @@ import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 import numpy as np
 
+from pcjax.config.keys import key, one_of
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.hdf5 import read_list
 from pcjax.datasets.scenes import folder, scene_dataset, stored_blocks
 from pcjax.datasets.scenes.codes import LabelCodes
-from pcjax.datasets.scenes.scene_dataset import SPACING, SceneListing
+from pcjax.datasets.scenes.scene_dataset import SPACING, TASK, SceneKeys, SceneListing
 from pcjax.datasets.scenes.survey import SceneFile
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Blocks, Preprocessing
@@ -33,6 +33,14 @@ AREA = re.compile(r"area[_ -]?(\d)", re.IGNORECASE)
 log = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass(frozen=True)
+class S3DISKeys(SceneKeys):
+    """The keys of `data` for S3DIS."""
+
+    test_area: int = key(6, "The area whose rooms are the test set.", one_of(*AREAS))
+    six_folds: bool = key(False, "Trains a model for each test area, and pools their scores.")
+
+
 def stored_folder(root: Path) -> Path | None:
     """The folder of the HDF5 blocks: `root`, or one just below it."""
     found = [*root.glob("room_filelist.txt"), *root.glob("*/room_filelist.txt")]
@@ -44,9 +52,9 @@ def annotation_folders(root: Path) -> list[Path]:
     return sorted(path for up in ("", "*/") for path in root.glob(f"{up}Area_*/*/Annotations"))
 
 
-def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+def load(settings: S3DISKeys, seed: int, like: Preprocessing | None = None) -> Dataset:
     """The rooms of `data.test_area` are the test set. Rooms with no area need split folders."""
-    root = Path(settings.dir)
+    root = settings.folder()
     if stored := stored_folder(root):
         return _stored_blocks(stored, settings, seed)
     return scene_dataset.build(list_rooms(root, settings.test_area), settings, seed, like)
@@ -122,7 +130,7 @@ def _read_raw_room(parts: list[Path]) -> Cloud:
     return Cloud(table[:, :3], {"colors": table[:, 3:].astype(np.float32) / 255}, labels)
 
 
-def _stored_blocks(root: Path, settings: Any, seed: int) -> Dataset:
+def _stored_blocks(root: Path, settings: S3DISKeys, seed: int) -> Dataset:
     features = stored_blocks.check_features(settings, STORED_FEATURES, 1.0)
     codes = LabelCodes(tuple(sorted({*range(len(CLASSES))} - {*settings.ignore})), settings.ignore)
     paths = [root / PureWindowsPath(line).name for line in read_list(root / "all_files.txt")]
@@ -139,4 +147,5 @@ def _stored_blocks(root: Path, settings: Any, seed: int) -> Dataset:
         Preprocessing(settings.num_points, "z", features, blocks=Blocks(1.0, SPACING)),
         *stored_blocks.split_blocks(source, rooms, is_test, settings, seed),
         codes,
+        TASK,
     )

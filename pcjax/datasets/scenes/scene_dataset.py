@@ -3,15 +3,17 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tqdm.auto
 
 from pcjax.datasets.dataset import Dataset
-from pcjax.datasets.sample_cache import OPTIONAL_FIELDS
+from pcjax.geometry.features import OPTIONAL_FIELDS
+from pcjax.config.keys import NOT_NEGATIVE, between, key, several
+from pcjax.datasets.file_dataset import FileKeys
+from pcjax.datasets.scenes.leaks import without_learnt_points
 from pcjax.datasets.scenes import splits
-from pcjax.datasets.scenes.block_source import cut_scenes
+from pcjax.datasets.scenes.block_source import BlockSource, cut_scenes
 from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.datasets.scenes.survey import MAX_CLASSES, SceneFile, Survey, survey
 from pcjax.errors import InputError
@@ -20,8 +22,25 @@ from pcjax.geometry.preprocessing import SIZE, Blocks, Preprocessing, feature_na
 SPACING = 0.03  # in the network's unit: under a third of the papers' cell
 FREE_BLOCK_UNITS = 2.0  # With no known unit, a block is this wide to the network.
 UNIT_JUMP = 100
+TASK = "segmentation"
 
 log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class SceneKeys(FileKeys):
+    """The keys of `data` for labelled scenes."""
+
+    num_points: int = 4096
+    features: str = "colors,relative_xyz"
+    block_size: float = key(
+        1.0, "A block's side in the files' unit. 0 suits it to the scenes' density.", NOT_NEGATIVE
+    )
+    wander: bool = key(False, "Moves each training block by up to a quarter of its side.")
+    ignore: tuple[int, ...] = key(
+        (-1,), "Label codes that are neither learnt nor scored.", several(between(-(2**62), 2**62), 0)._replace(wanted="whole numbers")
+    )
+    validation_scenes: str = key("", "Training scenes to hold out: `office_3,office_16`.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,25 +56,23 @@ class SceneListing:
     benchmark: bool = False  # It is in metres, has just the named classes, and is used as it is.
 
 
-def _split(listing: SceneListing, settings: Any, seed: int) -> SceneListing:
+def _split(listing: SceneListing, settings: SceneKeys, seed: int, fraction: float) -> SceneListing:
     train, validation, test = listing.train, listing.validation, listing.test
-    description = listing.description
+    description, up, version = listing.description, listing.up, settings.version
     if not train:
         raise InputError(f"{description} has no training scenes.")
     if settings.validation_scenes:
-        places = splits.named([file.name for file in train], settings.validation_scenes)
-        train, named = splits.divide(train, places)
+        held = splits.named([file.name for file in train], settings.validation_scenes)
+        train, named = splits.divide(train, held)
         validation = [*validation, *named]
     if not test:
-        fraction = settings.get("test_fraction", 0.2)
-        train, test, rule = splits.hold_out(train, fraction, seed, listing.up)
+        train, test, rule = splits.hold_out(train, fraction, seed, up, "test", version)
         description += f", tested on {rule}"
-    if settings.validation_fraction and not validation:
-        train, validation, _ = splits.hold_out(
-            train, settings.validation_fraction, seed, listing.up
-        )
-    parts: Any = {"train": train, "validation": validation, "test": test}
-    return dataclasses.replace(listing, description=description, **parts)
+    if (fraction := settings.validation_fraction) and not validation:
+        train, validation, _ = splits.hold_out(train, fraction, seed, up, "validation", version)
+    return dataclasses.replace(
+        listing, description=description, train=train, validation=validation, test=test
+    )
 
 
 def _codes(
@@ -100,34 +117,34 @@ def _check_unit(file: SceneFile, facts: Survey, size: float) -> None:
         )
 
 
-def _check_apart(files: Sequence[SceneFile], surveys: Sequence[Survey], training: int) -> None:
-    """A labelled copy that was left in the folder would put a test scene into training."""
-    seen = {facts.digest: file for file, facts in zip(files[:training], surveys, strict=False)}
-    for file, facts in zip(files[training:], surveys[training:], strict=True):
-        if twin := seen.get(facts.digest):
-            raise InputError(
-                f"{file.paths[0]} is held out, but has the same points as the training scene "
-                f"{twin.paths[0]}. Remove one of them."
-            )
-
-
-def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing | None) -> Dataset:
+def build(
+    listing: SceneListing,
+    settings: SceneKeys,
+    seed: int,
+    like: Preprocessing | None,
+    test_fraction: float = 0.2,
+) -> Dataset[BlockSource]:
     """Reads and cuts the scenes. With `like`, automatic settings follow that model's."""
-    listing = _split(listing, settings, seed)
+    pool = {tuple(file.paths) for file in listing.train}  # Held-out folders decide no feature.
+    listing = _split(listing, settings, seed, test_fraction)
     files = [*listing.train, *listing.validation, *listing.test]
     bar = tqdm.auto.tqdm(files, "Reading", unit="scene", disable=None, leave=False)
     surveys = [survey(file, listing.up) for file in bar]
     if non_finite := sum(facts.non_finite for facts in surveys):
-        log.info("Left out %d points with NaN or infinite coordinates", non_finite)
+        log.info("Left out %d NaN, infinite or withheld points", non_finite)
     features = feature_names(settings.features)
     if settings.features == "auto":
-        shared = (name for name in OPTIONAL_FIELDS if all(name in s.fields for s in surveys))
+        present = [s.fields for f, s in zip(files, surveys, strict=True) if tuple(f.paths) in pool]
+        shared = (name for name in OPTIONAL_FIELDS if all(name in fields for fields in present))
         features = like.features if like else tuple(shared)
     if SIZE in features:
         raise InputError("data.features has size, which is for objects. Scenes keep their scale.")
 
     training = surveys[: len(listing.train)]
-    _check_apart(files, surveys, len(training))
+    if not listing.benchmark:
+        held = without_learnt_points(listing.validation, listing.train, listing.up)
+        tested = without_learnt_points(listing.test, [*listing.train, *held], listing.up)
+        listing = dataclasses.replace(listing, validation=held, test=tested)
     codes = _codes(listing, training, tuple(settings.ignore))
     blocks = _blocks(listing, settings.block_size or _typical_size(training), like)
     for file, facts in zip(files, surveys, strict=True):
@@ -148,5 +165,5 @@ def build(listing: SceneListing, settings: Any, seed: int, like: Preprocessing |
     if len(set(classes)) < len(classes):
         raise InputError(f"Two classes have one name: {', '.join(classes)}. Check classes.txt.")
     train = dataclasses.replace(train, wander=settings.wander)
-    dataset = Dataset(listing.description, classes, preprocessing, train, test, validation, codes)
+    dataset = Dataset(listing.description, classes, preprocessing, train, test, validation, codes, TASK)
     return dataset.map_splits(lambda split: dataclasses.replace(split, settings=preprocessing))

@@ -1,14 +1,14 @@
 """SceneNN (Hua et al., 3DV 2016), from the blocks in `scenenn_seg_76.zip`."""
 
+import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes import stored_blocks
 from pcjax.datasets.scenes.codes import LabelCodes
-from pcjax.datasets.scenes.scene_dataset import SPACING
+from pcjax.datasets.scenes.scene_dataset import SPACING, TASK, SceneKeys
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Blocks, Preprocessing, turn_upright
 
@@ -26,6 +26,14 @@ TRAIN = (
 )
 TEST = (11, 21, 32, 49, 65, 69, 74, 76, 82, 86, 93, 206, 207, 213, 246, 252, 272, 273, 527, 621)
 STORED_FEATURES, WINDOW = "normals,colors,scene_xyz", 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class SceneNNKeys(SceneKeys):
+    """The keys of `data` for SceneNN."""
+
+    features: str = STORED_FEATURES
+    block_size: float = WINDOW
 
 
 def scene_paths(root: Path) -> dict[int, Path]:
@@ -46,9 +54,9 @@ def _arrange(data: np.ndarray) -> np.ndarray:
     return np.concatenate([placed, data[..., 6:9], placed[..., :3]], -1)
 
 
-def load(settings: Any, seed: int, *_: object) -> Dataset:
+def load(settings: SceneNNKeys, seed: int) -> Dataset:
     """The paper's 56 training and 20 test scenes, or as many of them as the folder has."""
-    paths = scene_paths(Path(settings.dir))
+    paths = scene_paths(settings.folder())
     if not paths:
         raise InputError(
             f"{settings.dir} has no scenenn_seg_<id>.hdf5. Unpack scenenn_seg_76.zip there; "
@@ -71,4 +79,5 @@ def load(settings: Any, seed: int, *_: object) -> Dataset:
         preprocessing,
         *stored_blocks.split_blocks(source, names, is_test, settings, seed),
         codes,
+        TASK,
     )

@@ -1,11 +1,12 @@
 """Splitting by scene, or by region where there is only one scene, so that no point is shared."""
 
 import functools
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 
 import numpy as np
 
-from pcjax.datasets.scenes.survey import SceneFile, read_labelled
+from pcjax.datasets.splits import held_by_name, held_by_shuffle
+from pcjax.datasets.scenes.survey import SceneFile, part_of, read_labelled
 from pcjax.errors import InputError
 from pcjax.geometry import scene
 from pcjax.io.cloud import Cloud
@@ -24,12 +25,10 @@ def _region(file: SceneFile, up: str, fraction: float, held: bool) -> Cloud:
         beyond = along > np.quantile(along, 1 - fraction)
         if not beyond.any():
             raise InputError("it is the only scene, and is too small to split. Add another.")
-    # What the file leaves unfilled is judged on all of it, and not on the region.
-    fields = {name: cloud.fields[name] for name in filter(cloud.has, cloud.fields)}
-    return Cloud(cloud.points, fields, cloud.labels).select(finite[beyond == held])
+    return part_of(cloud, finite[beyond == held])
 
 
-def hold_out(scenes: Scenes, fraction: float, seed: int, up: str) -> tuple[Scenes, Scenes, str]:
+def hold_out(scenes: Scenes, fraction: float, seed: int, up: str, split: str, version: int) -> tuple[Scenes, Scenes, str]:
     """What is kept, what is held out, and the rule in words. Neither part is empty."""
     if len(scenes) == 1:
         file = scenes[0]
@@ -41,23 +40,23 @@ def hold_out(scenes: Scenes, fraction: float, seed: int, up: str) -> tuple[Scene
             for held in (False, True)
         )
         return [kept], [held], f"the last {fraction:.0%} of {file.name}, along its longer side"
-    places = chosen(scenes, fraction, seed)
-    return *divide(scenes, places), f"{len(places)} of {len(scenes)} scenes, chosen by seed {seed}"
+    groups = np.zeros(len(scenes), int)
+    if version == 1:
+        chosen = held_by_shuffle(groups, fraction, seed)
+    else:
+        chosen = held_by_name([file.name for file in scenes], groups, fraction, seed, split)
+    if not chosen.any():
+        raise InputError(f"All scenes are named {scenes[0].name}, so they may be one. Rename them.")
+    return *divide(scenes, chosen), f"{chosen.sum()} of {len(scenes)} scenes, chosen by seed {seed}"
 
 
-def divide(scenes: Scenes, places: set[int]) -> tuple[Scenes, Scenes]:
-    """The scenes that are not at these places, and those that are."""
-    return [s for i, s in enumerate(scenes) if i not in places], [scenes[i] for i in sorted(places)]
+def divide(scenes: Scenes, held: np.ndarray) -> tuple[Scenes, Scenes]:
+    """The scenes that are not held out, and those that are."""
+    return [scenes[n] for n in np.flatnonzero(~held)], [scenes[n] for n in np.flatnonzero(held)]
 
 
-def chosen(scenes: Sized, fraction: float, seed: int) -> set[int]:
-    """The places of a random fraction of the scenes, but never of all."""
-    count = min(max(round(fraction * len(scenes)), 1), len(scenes) - 1)
-    return set(np.random.default_rng(seed).permutation(len(scenes))[:count].tolist())
-
-
-def named(names: Sequence[str], listed: str) -> set[int]:
-    """The places of the scenes that `data.validation_scenes` names."""
+def named(names: Sequence[str], listed: str) -> np.ndarray:
+    """Which of the scenes `data.validation_scenes` names."""
     wanted = set(filter(None, map(str.strip, listed.split(","))))
     if unknown := sorted(wanted - set(names)):
         raise InputError(
@@ -66,4 +65,4 @@ def named(names: Sequence[str], listed: str) -> set[int]:
         )
     if wanted == set(names):
         raise InputError("data.validation_scenes leaves no scene to train on.")
-    return {place for place, name in enumerate(names) if name in wanted}
+    return np.array([name in wanted for name in names])

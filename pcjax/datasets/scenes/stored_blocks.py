@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tqdm.auto
 
+from pcjax.datasets.scenes.scene_dataset import SceneKeys
+from pcjax.datasets.splits import held_by_shuffle
 from pcjax.datasets import hdf5
 from pcjax.datasets.batch import Source
 from pcjax.datasets.prepared import prepared_folder
@@ -48,16 +49,16 @@ def read_blocks(
 
 
 def split_blocks(
-    source: Source, scenes: np.ndarray, is_test: np.ndarray, settings: Any, seed: int
+    source: Source, scenes: np.ndarray, is_test: np.ndarray, settings: SceneKeys, seed: int
 ) -> tuple[Source, Source, Source | None]:
     """The training, test and validation blocks, given the name of each block's scene."""
     if is_test.all() or not is_test.any():
         raise InputError(f"{settings.dir} has no {'training' if is_test.any() else 'test'} blocks.")
     names = list(dict.fromkeys(scenes[~is_test].tolist()))
     held = splits.named(names, settings.validation_scenes)
-    if not held and settings.validation_fraction:
-        held = splits.chosen(names, settings.validation_fraction, seed)
-    is_held = np.isin(scenes, [names[index] for index in held])
+    if not held.any() and settings.validation_fraction:
+        held = held_by_shuffle(np.zeros(len(names), int), settings.validation_fraction, seed)
+    is_held = np.isin(scenes, np.array(names)[held])
     return (
         source.subset(~is_test & ~is_held),
         source.subset(is_test),
@@ -65,7 +66,7 @@ def split_blocks(
     )
 
 
-def check_features(settings: Any, stored: str, block_size: float) -> tuple[str, ...]:
+def check_features(settings: SceneKeys, stored: str, block_size: float) -> tuple[str, ...]:
     """Stored blocks cannot be cut again."""
     if settings.features != stored or settings.block_size != block_size or settings.wander:
         raise InputError(

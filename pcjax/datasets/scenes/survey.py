@@ -1,13 +1,13 @@
 """What a labelled scene holds, and the block size that suits it."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from pcjax.geometry.matching import Sketch, sketch
 from pcjax.datasets.prepared import prepared_folder
 from pcjax.errors import InputError
 from pcjax.geometry import grid, scene
@@ -18,7 +18,7 @@ from pcjax.io.files import write_json
 from pcjax.io.formats import naming
 
 MAX_CLASSES = 1000
-SAMPLE_POINTS = 100_000
+SAMPLE_POINTS, PROBES = 100_000, 4096
 BLOCK_POINTS = 4096  # A block holds about this many points, or more if it would be too slender:
 LEAST_SIDE = 0.65  # of its height
 
@@ -29,7 +29,7 @@ class SceneFile(NamedTuple):
     name: str
     paths: Sequence[Path]  # what it is read from
     read: Callable[[], Cloud]
-    variant: Any = None  # what else, beside the files, decides what `read` returns
+    variant: object = None  # what else, beside the files, decides what `read` returns
 
 
 class Survey(NamedTuple):
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
     fields: list[str]
     block_size: float
     non_finite: int
-    digest: str  # of the coordinates
+    sketch: Sketch
 
 
 def read_labelled(file: SceneFile) -> Cloud:
@@ -51,6 +51,13 @@ def read_labelled(file: SceneFile) -> Cloud:
             fix = "Name its columns, as in --config.data.columns=x,y,z,red,green,blue,label."
         raise InputError(f"{file.paths[0]}: it has no labels. {fix}")
     return cloud
+
+
+def part_of(cloud: Cloud, places: np.ndarray) -> Cloud:
+    """Some usable points of a scene. Which fields are placeholders is judged on the whole."""
+    fields = {name: cloud.fields[name] for name in filter(cloud.has, cloud.fields)}
+    whole = Cloud(cloud.points, fields, cloud.labels, other_scales=cloud.other_scales)
+    return whole.select(places)
 
 
 def _block_size(points: np.ndarray, weight: float) -> float:
@@ -88,11 +95,11 @@ def survey(file: SceneFile, up: str) -> Survey:
             points = turn_upright(cloud.points[some], up, "z", False)
             size = _block_size(points, len(finite) / len(some))
         pairs = list(zip(codes.tolist(), counts.tolist(), strict=True))
-        digest = hashlib.sha256(np.ascontiguousarray(cloud.points).data).hexdigest()
+        np.savez(folder / "sketch.npz", **sketch(cloud.points[finite], PROBES)._asdict())
         fields, non_finite = list(filter(cloud.has, cloud.fields)), len(cloud.points) - len(finite)
-        facts = pairs, fields, size, non_finite, digest
-        write_json(folder / "survey.json", facts)
+        write_json(folder / "survey.json", (pairs, fields, size, non_finite))
 
     folder = prepared_folder(file.paths, ["survey", file.variant, up], write)
-    pairs, *rest = json.loads((folder / "survey.json").read_text("utf-8"))
-    return Survey(dict(pairs), *rest)
+    pairs, fields, size, non_finite = json.loads((folder / "survey.json").read_text("utf-8"))
+    with np.load(folder / "sketch.npz") as stored:
+        return Survey(dict(pairs), fields, size, non_finite, Sketch(**stored))

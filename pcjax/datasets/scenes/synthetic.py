@@ -1,14 +1,16 @@
 """Synthetic rooms: boxes of random size with furniture, for tests, benchmarks and trials."""
 
+import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from pcjax.config.keys import between, key
+from pcjax.datasets.synthetic import check_no_folder
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes import scene_dataset
-from pcjax.datasets.scenes.scene_dataset import SceneListing
+from pcjax.datasets.scenes.scene_dataset import SceneKeys, SceneListing
 from pcjax.datasets.scenes.survey import SceneFile
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.io.cloud import Cloud
@@ -21,7 +23,7 @@ def sample_room(seed: int, density: float = 1200) -> Cloud:
     """A room in metres with z up, colours and labels, and `density` points a square metre."""
     rng, faces = np.random.default_rng(seed), []
 
-    def box(name: str, low: Any, high: Any, sides: str) -> None:
+    def box(name: str, low: np.ndarray, high: np.ndarray, sides: str) -> None:
         """`sides` has x, y and z for the low faces, and X, Y and Z for the high ones."""
         for side in sides:
             axis, start, size = "xyz".index(side.lower()), np.array(low), np.subtract(high, low)
@@ -52,8 +54,16 @@ def sample_room(seed: int, density: float = 1200) -> Cloud:
     return Cloud(points[order], {"colors": colors[order]}, labels[order])
 
 
-def load(settings: Any, seed: int, like: Preprocessing | None = None) -> Dataset:
+@dataclasses.dataclass(frozen=True)
+class RoomKeys(SceneKeys):
+    """The keys of `data` for synthetic rooms."""
+
+    examples: int = key(16, "Training rooms.", between(1, 10_000))
+
+
+def load(settings: RoomKeys, seed: int, like: Preprocessing | None = None) -> Dataset:
     """`data.examples` training rooms and a quarter as many test rooms, the same in every run."""
+    check_no_folder(settings)
     rooms = [  # This file is their source, so a change to it renews the prepared data.
         SceneFile(f"room_{n}", [Path(__file__)], functools.partial(sample_room, n), n)
         for n in range(settings.examples + max(settings.examples // 4, 1))

@@ -3,8 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tqdm.auto
@@ -45,10 +44,10 @@ class Options:
 def label_scene(
     forward: Forward, cloud: Cloud, options: Options
 ) -> tuple[Int[np.ndarray, " points"], Float[np.ndarray, " points"]]:
-    """Each point's class number and its probability; `IGNORED` and 0 if it is not finite."""
-    settings: Any = forward.preprocessing
-    blocks: Blocks = settings.blocks
-    prepared = scene.prepare(cloud, blocks, settings.fields, options.up, True, options.scale)
+    """Each point's class number and its probability; `IGNORED` and 0 if it is NaN or withheld."""
+    blocks = forward.preprocessing.blocks
+    assert blocks is not None
+    prepared = scene.prepare(cloud, forward.preprocessing, options.up, True, options.scale)
     corners = grid.covering_corners(prepared.rows, prepared.extent, blocks.size, options.overlap)
     _check_unit(prepared, len(corners) / options.overlap, blocks)
     release_freed_memory()
@@ -83,7 +82,7 @@ def _shuffling_key(places: np.ndarray) -> np.ndarray:
 
 
 def _samples(
-    prepared: scene.Scene, corners: Any, size: float, most: int
+    prepared: scene.Scene, corners: Iterable[np.ndarray], size: float, most: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows for the network, and the weight of its vote on each.
 
@@ -104,7 +103,8 @@ def _blend(
     forward: Forward, prepared: scene.Scene, corners: np.ndarray, progress: bool
 ) -> Float[np.ndarray, "classes rows"]:
     """The weighted mean of the probabilities from all blocks that hold each row."""
-    settings: Any = forward.preprocessing
+    settings = forward.preprocessing
+    assert settings.blocks is not None
     size, classes = forward.batch_size(), forward.network.classes
     odds = np.zeros((classes, len(prepared.rows)), np.float32)
     bar = tqdm.auto.tqdm(corners, unit="block", leave=False, disable=None if progress else True)

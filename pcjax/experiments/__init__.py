@@ -1,0 +1,1 @@
+"""Many runs at once: sweeps over settings and seeds, and their comparison."""

@@ -1,0 +1,213 @@
+"""Objects: one class for each cloud."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from pcjax.datasets.batch import Batch, Source
+from pcjax.datasets.dataset import Dataset
+from pcjax.datasets.splits import held_by_shuffle
+from pcjax.errors import InputError
+from pcjax.geometry import sampling
+from pcjax.geometry.preprocessing import Preprocessing, turn_upright
+from pcjax.io.cloud import Cloud
+from pcjax.io.formats import Input, is_many, reading
+from pcjax.models.calling import Context, running
+from pcjax.ops import metrics
+from pcjax.ops.norm import activate, keep_real
+from pcjax.tasks.classification import answers, scoring_data
+from pcjax.tasks.model import VOTES, EvalKeys, Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CLOUDS_IN_MEMORY = 256
+
+
+class Prediction(NamedTuple):
+    """The answer for one cloud."""
+
+    label: str
+    probability: float
+    probabilities: dict[str, float]  # of every class, the likeliest first
+    center_distance: float  # to the nearest class centre; large for "none of these classes"
+    embedding: Float[np.ndarray, " width"]
+    non_finite: int  # points that were left out as NaN, infinite or withheld
+    strays: int  # points that were left out as no part of the object
+
+
+class Classifier(Model):
+    """Its methods take a path, a `Cloud` or an array with a row per point, or a list of them."""
+
+    task, merit, needs_centers = "classification", "overall_accuracy", True
+    purpose = "classifies whole objects. Use classify, not segment"
+    predict_files, describe = answers.predict_files, answers.describe
+
+    def classify(
+        self, x: Input | Sequence[Input], up: str | None = None, columns: str | None = None
+    ) -> Any:
+        """A `Prediction`, or a list of them for a list or for an array [clouds, points, 3]."""
+        predictions = []
+        for answer in self.predict_each(x if is_many(x) else [x], up, columns):  # type: ignore[arg-type, list-item]
+            if isinstance(answer, InputError):
+                raise answer
+            predictions.append(answer)
+        return predictions if is_many(x) else predictions[0]
+
+    def embed(
+        self, x: Input | Sequence[Input], up: str | None = None, columns: str | None = None
+    ) -> Float[np.ndarray, "*clouds width"]:
+        """The vector that center loss shapes: the classifier's input."""
+        found = self.classify(x, up, columns)
+        if not is_many(x):
+            return found.embedding
+        width = self.weights["centers"].shape[1]
+        return np.array([prediction.embedding for prediction in found], "f4").reshape(-1, width)
+
+    def retrieve(
+        self, x: Input | Sequence[Input], gallery: Sequence[Input], count: int = 5, **options: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `gallery` of the nearest shapes, nearest first, and their distances."""
+        queries = np.atleast_2d(self.embed(x, **options))
+        places, distances = metrics.nearest(queries, self.embed(gallery, **options), count)
+        return (places, distances) if is_many(x) else (places[0], distances[0])
+
+    def critical_points(self, x: Input, up: str | None = None, columns: str | None = None) -> Cloud:
+        """The points that the network sees, centred, in the input's unit and axes.
+
+        The field `wins` counts the channels of the global max pool in which each is the highest.
+        """
+        if "pool" not in self.weights["params"]:
+            raise InputError("Only PointNet and hybrid classifiers have critical points.")
+        up = self.up_axis(up)
+        if isinstance(found := self._sample(x, up, columns), InputError):
+            raise found
+        wins = _pool_wins(self.network, self.variables, self._source([found]).batch(np.arange(1)))
+        points = turn_upright(found.rows[: found.real, :3], self.preprocessing.up, up, False)
+        return Cloud(points, {"wins": np.asarray(wins)[: found.real]})
+
+    def predict_each(
+        self, inputs: Iterable[Input], up: str | None = None, columns: str | None = None
+    ) -> Iterator[Prediction | InputError]:
+        """Streams an answer per input, in order. A bad one gives its error; the rest go on."""
+        up = self.up_axis(up)
+        for chunk in itertools.batched((self._sample(x, up, columns) for x in inputs), CLOUDS_IN_MEMORY):
+            found = self._answers([item for item in chunk if not isinstance(item, InputError)])
+            yield from (item if isinstance(item, InputError) else next(found) for item in chunk)
+
+    def _sample(self, x: Input, up: str, columns: str | None) -> sampling.Sample | InputError:
+        settings = self.preprocessing
+        try:
+            with reading(x, columns) as cloud:
+                found = sampling.sample(cloud, settings.num_points, settings.fields, settings)
+        except InputError as error:
+            return error
+        return found._replace(rows=turn_upright(found.rows, up, settings.up, "normals" in settings.features))
+
+    def _source(self, samples: list[sampling.Sample]) -> Source:
+        rows, counts, *_ = map(np.array, zip(*samples, strict=True))
+        # Always with a mask, so that a cloud's answer does not depend on its companions' sizes.
+        source = dataclasses.replace(Source.of(rows, np.zeros(len(rows))), counts=counts)
+        return source.then(self.preprocessing.normalize)
+
+    def _answers(self, samples: list[sampling.Sample]) -> Iterator[Prediction]:
+        logits, embeddings = self.forward(self._source(samples))
+        odds = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64)
+        distances = metrics.distances(embeddings, self.weights["centers"]).min(1).tolist()
+        for n, shares in enumerate(odds / odds.sum(1, keepdims=True)):
+            ranked = {self.classes[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+            best, left_out = next(iter(ranked.items())), samples[n][2:]
+            yield Prediction(*best, ranked, distances[n], embeddings[n], *left_out)
+
+    @classmethod
+    def arrange(
+        cls, dataset: Dataset, data: Mapping[str, Any], seed: int, like: Preprocessing | None
+    ) -> Dataset:
+        """Turned upright, aligned, and with a validation split if the loader made none."""
+        up = dataset.preprocessing.up
+        wanted = like.up if like else "z" if data.get("z_up") else up
+        align = data.get("align") or bool(like and like.align)
+        settings = dataclasses.replace(dataset.preprocessing, up=wanted, align=align)
+        dataset = dataset.map_splits(
+            lambda split: scoring_data.turned(split, up, settings).then(settings.aligned),
+            preprocessing=settings,
+        )
+        if dataset.validation or not data["validation_fraction"]:
+            return dataset
+        held = held_by_shuffle(dataset.train.example_labels, data["validation_fraction"], seed)
+        train, validation = dataset.train.subset(~held), dataset.train.subset(held)
+        return dataclasses.replace(dataset, train=train, validation=validation or None)
+
+    @classmethod
+    def check_scoring(cls, preprocessing: Preprocessing, votes: int) -> None:
+        """Refuses turns that the network has never seen."""
+        if not VOTES.holds(votes):
+            raise InputError(f"votes must be {VOTES.wanted}, not {votes}.")
+        if preprocessing.align and 4 % votes:
+            raise InputError(f"votes must be 1, 2 or 4 where objects are aligned, not {votes}.")
+
+    def check_whole(self) -> None:
+        if not len(set(self.classes)) == len(self.classes) == len(self.weights["centers"]):
+            raise ValueError("its classes do not match its centres")
+
+    def most_devices(self, files: int) -> int | None:
+        return 1 if files == 1 else None
+
+    def _scores(self, split: Source, logits: np.ndarray) -> metrics.Scores:
+        counts = metrics.confusion_matrix(split.example_labels, logits.argmax(1), len(self.classes))
+        return metrics.classification_scores(counts, self.classes)
+
+    def score(self, split: Source) -> metrics.Scores:
+        return self._scores(split, self.forward(split).logits)
+
+    def test(self, split: Source, description: str, settings: EvalKeys) -> metrics.Scores:
+        """With several votes, logits are summed over even turns. `without_voting` is without."""
+        votes, (logits, embeddings) = settings.votes, self.forward(split)
+        scores = self._scores(split, logits)
+        if votes > 1:
+            turned = (self.forward(split, 2 * np.pi * vote / votes) for vote in range(1, votes))
+            summed = sum((vote.logits for vote in turned), logits)
+            scores = {**self._scores(split, summed), "without_voting": metrics.summary(scores)}
+        scores["retrieval_map"] = metrics.retrieval_map(embeddings, split.example_labels)
+        nearest = metrics.distances(embeddings, self.weights["centers"]).min(1)
+        scores["center_distance"] = {f"p{q}": float(np.percentile(nearest, q)) for q in (50, 95, 99)}
+        return self.with_protocol(scores, description, votes=votes)
+
+    def evaluate(
+        self, data: Dataset | Path, trained_on: Mapping[str, Any], up: str | None = None, columns: str = "", votes: int = 1
+    ) -> metrics.Scores:
+        if isinstance(data, Dataset):
+            return self.test(data.test, data.description, EvalKeys(votes=votes))
+        return self.test(*scoring_data.find(self, data, self.up_axis(up), columns), EvalKeys(votes=votes))
+
+    def pictures(self, split: Source, description: str) -> "dict[str, Figure]":
+        from pcjax.plots import objects
+
+        shown = split.subset(objects.varied(split.example_labels))
+        batch, predicted = next(shown.batches()), self.forward(shown).logits.argmax(1)
+        figure = objects.predictions(batch, predicted, self.classes, self.preprocessing.up, description)
+        return {"predictions": figure}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _pool_wins(network: nn.Module, variables: PyTree, batch: Batch) -> jax.Array:
+    """For one cloud. A channel that ReLU holds at zero has no winner."""
+    points = batch.points.shape[1]
+    with running(Context(capacity=points**2)):
+        _, captured = network.apply(
+            variables, batch, False, capture_intermediates=lambda module, _: module.path == ("pool",)
+        )
+    ((_, per_point),) = captured["intermediates"]["pool"]["__call__"]
+    features = keep_real(activate(*per_point), batch.mask)[0]
+    return jax.numpy.bincount(features.argmax(0), (features.max(0) > 0).astype(int), length=points)
+
+
+TASK = Classifier
