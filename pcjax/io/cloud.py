@@ -2,13 +2,24 @@
 
 import collections
 import dataclasses
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from pcjax.errors import InputError
+from pcjax.io.scales import Scaled
+
+type Column = np.ndarray | Callable[[], np.ndarray]
+type Polygons = Int[np.ndarray, "polygons corners"] | Sequence[Sequence[int]]
+
+# What programs store in every row of a field that they have room for, and did not measure.
+# White is 255 or 255 * 256 where 8-bit colours are kept in 16 bits.
+FILLERS = {
+    "colors": (0, 1, 255 / 65535, 65280 / 65535),
+    **dict.fromkeys(("normals", "intensity", "classification"), (0,)),
+}
 
 
 class Fields(collections.UserDict[str, Any]):
@@ -23,19 +34,36 @@ class Fields(collections.UserDict[str, Any]):
         return f"Fields({', '.join(self.data)})"
 
 
+@dataclasses.dataclass
+class Stored:
+    """How a file held a cloud, so that writing it again loses nothing."""
+
+    names: list[str] = dataclasses.field(default_factory=list)  # of its columns, as spelled
+    scaled: dict[str, Scaled] = dataclasses.field(default_factory=dict)
+    skipped: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # columns with no name
+    polygons: Polygons | None = None
+    others: list[str] = dataclasses.field(default_factory=list)  # data that a cloud cannot hold
+    layout: object = None  # known only to the module that read it
+
+
 @dataclasses.dataclass(eq=False)
 class Cloud:
     """Every row of a file, NaN rows too.
 
     Whatever the format, `fields` has `colors` [N, 3] from 0 to 1, `normals` [N, 3] and `intensity`
     from 0 to 1, where the file has them. Other fields keep their own names, in lower case.
+
+    Where a format leaves a field's scale open, `other_scales` has the factor that gives each other
+    reading. `refusals` says why a field that the file holds could not be read.
     """
 
     points: Float[np.ndarray, "points 3"]
-    fields: MutableMapping[str, Any] = dataclasses.field(default_factory=Fields)
+    fields: MutableMapping[str, np.ndarray] = dataclasses.field(default_factory=Fields)
     labels: Int[np.ndarray, " points"] | None = None
     faces: Int[np.ndarray, "faces 3"] | None = None
-    las: Any = dataclasses.field(default=None, repr=False)  # a LAS file's own header and records
+    other_scales: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
+    refusals: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    stored: Stored = dataclasses.field(default_factory=Stored, repr=False)
 
     def __post_init__(self) -> None:
         self.points = np.asarray(self.points, np.float64)
@@ -50,29 +78,53 @@ class Cloud:
 
     @property
     def has_labels(self) -> bool:
-        """LAS always has a classification; where it is 0 throughout, nothing was classified."""
-        return self.labels is not None and (self.las is None or bool(np.any(self.labels)))
+        """Whether any point has a label. -1 stands for none."""
+        return self.labels is not None and bool(np.any(np.not_equal(self.labels, -1)))
+
+    def usable(self) -> Bool[np.ndarray, " points"]:
+        """The points that are finite, and not withheld, which is how LAS deletes one."""
+        x, y, z = np.isfinite(self.points).T
+        if "withheld" in self.fields:
+            return x & y & z & (self.field("withheld")[:, 0] != 1)
+        return x & y & z
 
     def has(self, name: str) -> bool:
-        """Likewise, LAS has room for intensity and colours whether or not they were measured."""
-        unfilled = self.las is not None and name in ("intensity", "colors")
-        return name in self.fields and not (unfilled and not self.fields[name].any())
+        """Whether a field holds measurements, and not only NaN or a filler such as all black."""
+        if name not in self.fields:
+            return False
+        values = np.asarray(self.fields[name])
+        if values.dtype.kind not in "iuf" or values.shape[:1] != (len(self.points),):
+            return True
+
+        def is_measured(step: int) -> bool:
+            rows = values[::step][np.isfinite(self.points[::step]).all(1)]
+            rows, fillers = rows[np.isfinite(rows)], FILLERS.get(name, ())
+            return len(rows) > 0 and all((np.abs(rows - float(f)) > 1e-7).any() for f in fillers)
+
+        return is_measured(len(values) // 64 + 1) or is_measured(1)  # A few rows often settle it.
 
     def field(self, name: str) -> Float[np.ndarray, "points width"]:
         """A field as a table with a row per point."""
+        if name in self.refusals and name not in self.fields:
+            raise InputError(self.refusals[name])
         values = np.asarray(self.fields[name])
         if values.ndim == 0 or len(values) != len(self.points):
             raise InputError(f"the field {name} needs {len(self.points)} rows, one per point.")
-        return values.reshape(len(values), -1)
+        return values.reshape(len(values), int(np.prod(values.shape[1:])))
 
     def select(self, rows: np.ndarray) -> "Cloud":
         """Some of the points, with their fields and labels, and without faces."""
-        fields = {name: np.asarray(values)[rows] for name, values in self.fields.items()}
-        labels = None if self.labels is None else np.asarray(self.labels)[rows]
-        return Cloud(self.points[rows], fields, labels, las=self.las)
+        return Cloud(
+            self.points[rows],
+            {name: np.asarray(values)[rows] for name, values in self.fields.items()},
+            None if self.labels is None else np.asarray(self.labels)[rows],
+            other_scales=dict(self.other_scales),
+            refusals=dict(self.refusals),
+            stored=Stored(layout=self.stored.layout),
+        )
 
 
-def triangulate(polygons: Any) -> Int[np.ndarray, "faces 3"]:
+def triangulate(polygons: Polygons) -> Int[np.ndarray, "faces 3"]:
     """A fan of triangles for each polygon, from a table or from rows of unequal length."""
     if isinstance(polygons, np.ndarray):
         fans = [polygons[:, [0, k, k + 1]] for k in range(1, polygons.shape[1] - 1)]

@@ -1,50 +1,68 @@
 """Reading and writing by file suffix."""
 
 import contextlib
-import importlib
 import os
+import pkgutil
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from pcjax.errors import InputError
 from pcjax.io.cloud import Cloud
-from pcjax.io.columns import table_to_cloud
+from pcjax.io.columns import Names, table_columns, to_cloud
 from pcjax.io.files import replacing
+from pcjax.io.limits import check_cloud
+from pcjax.io.storing import Chunks, Columns
 
 Input = str | os.PathLike[str] | Cloud | np.ndarray
 
-# Modules are imported when first needed, since some of their libraries are slow to load.
-READERS = {
-    ".off": "meshes.read_off",
-    ".obj": "meshes.read_obj",
-    ".stl": "meshes.read_stl",
-    ".ply": "ply.read",
-    ".pcd": "pcd.read",
-    **dict.fromkeys((".las", ".laz"), "las.read"),
-    **dict.fromkeys((".xyz", ".txt", ".csv", ".tsv", ".asc", ".pts"), "text.read"),
-    ".npy": "arrays.read_npy",
-    ".npz": "arrays.read_npz",
-    ".bin": "arrays.read_kitti",
-}
-WRITERS = {
-    ".ply": "ply.write",
-    ".pcd": "pcd.write",
-    **dict.fromkeys((".las", ".laz"), "las.write"),
-    **dict.fromkeys((".xyz", ".txt", ".csv"), "text.write"),
-    ".npz": "arrays.write_npz",
-}
-SIGNATURES = {
-    rb"ply\s*\nformat": (".ply",),
-    rb"LASF": (".las", ".laz"),
-    rb"C?N?OFF(\s*\n|\d)": (".off",),
-    rb"# \.PCD|VERSION [\d.]+\s+FIELDS": (".pcd",),
-    rb"\x93NUMPY": (".npy",),
-    rb"PK\x03\x04": (".npz", ".zip", ".xlsx"),
-}
+
+class Format(NamedTuple):
+    """A kind of file. Writers are given the target's suffix, and yield its bytes."""
+
+    suffixes: tuple[str, ...]
+    read: Callable[[Path, Names], Cloud]
+    write: Callable[[Cloud, str], Chunks] | None = None
+    copy: Callable[[Cloud, Path, Columns, str], Chunks] | None = None  # a file with more fields
+    signature: bytes | None = None  # a pattern for its first bytes
+    holds_faces: bool = False
+
+
+def _later[Result](name: str) -> Callable[..., Result]:
+    """A function whose module is imported when it is called, since some libraries load slowly."""
+    return lambda *arguments: pkgutil.resolve_name(f"pcjax.io.{name}")(*arguments)
+
+
+def _writable(
+    suffixes: str, module: str, signature: bytes | None = None, holds_faces: bool = False
+) -> Format:
+    read, write, copy = (f"{module}:{name}" for name in ("read", "write", "copy"))
+    kinds = tuple(suffixes.split())
+    return Format(kinds, _later(read), _later(write), _later(copy), signature, holds_faces)
+
+
+FORMATS = (
+    Format((".off",), _later("meshes:read_off"), signature=rb"C?N?OFF(\s*\n|\d)"),
+    Format((".obj",), _later("meshes:read_obj")),
+    Format((".stl",), _later("meshes:read_stl")),
+    _writable(".ply", "ply", rb"ply\s*\nformat", holds_faces=True),
+    _writable(".pcd", "pcd", rb"# \.PCD|VERSION [\d.]+\s+FIELDS"),
+    _writable(".las .laz", "las", rb"LASF"),
+    # These differ in their separators, so a copy from one to another is written anew.
+    _writable(".xyz .txt .asc", "tables"),
+    _writable(".csv", "tables"),
+    _writable(".tsv", "tables"),
+    Format((".pts",), _later("tables:read")),
+    Format((".npy",), _later("arrays:read_npy"), signature=rb"\x93NUMPY"),
+    _writable(".npz", "arrays", rb"PK\x03\x04", holds_faces=True),
+    Format((".bin",), _later("arrays:read_kitti")),
+)
+READERS = {suffix: kind for kind in FORMATS for suffix in kind.suffixes}
+WRITERS = {suffix: kind for suffix, kind in READERS.items() if kind.write}
+COPC = ".copc.laz"
 CLASS_NAMES = "classes.txt"
 NOT_DATA = re.compile(rf"\..*|{CLASS_NAMES}|(readme|licen[cs]e|changelog)(\W.*)?", re.IGNORECASE)
 
@@ -58,11 +76,21 @@ def naming(subject: object) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from error.__cause__
 
 
-def _function(table: dict[str, str], path: Path, verb: str) -> Callable[..., Any]:
+def _find(table: dict[str, Format], path: Path, verb: str) -> Format:
     if path.suffix.lower() not in table:
         raise InputError(f"pcjax {verb} {', '.join(table)}, and not {path.suffix or 'this'}.")
-    module, name = table[path.suffix.lower()].split(".")
-    return getattr(importlib.import_module(f"pcjax.io.{module}"), name)
+    return table[path.suffix.lower()]
+
+
+def _check_signature(path: Path, own: Format) -> None:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise InputError("it is empty.")
+    for kind in FORMATS:
+        if kind is not own and kind.signature and re.match(kind.signature, start):
+            suffixes = kind.suffixes + (".zip", ".xlsx") * start.startswith(b"PK")
+            raise InputError(f"it is really a {' or '.join(suffixes)} file. Rename or convert it.")
 
 
 def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
@@ -76,56 +104,80 @@ def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
     with naming(path):
         if not path.is_file():
             raise InputError("there is no such file.")
-        reader = _function(READERS, path, "reads")
+        kind = _find(READERS, path, "reads")
         try:
-            _check_signature(path)
-            cloud = reader(path, names if columns else None)
+            _check_signature(path, kind)
+            cloud = kind.read(path, names if columns else None)
         except InputError:
             raise
+        except MemoryError as error:
+            raise InputError("it does not fit in memory. Split it into tiles.") from error
+        except PermissionError as error:
+            raise InputError("there is no permission to read it.") from error
         except Exception as error:  # Each library has its own errors for a damaged file.
-            reason = " ".join(str(error).split())[:200]
+            reason = " ".join(str(error).partition("; use `usecols`")[0].split())[:200]
             raise InputError(
                 f"it cannot be read as {path.suffix[1:].upper()}, and may be truncated or "
                 f"misnamed ({type(error).__name__}: {reason})."
             ) from error
         if not len(cloud.points):
             raise InputError("it has no points.")
+        check_cloud(cloud)
     return cloud
 
 
 @contextlib.contextmanager
-def reading(x: Any, columns: str | None) -> Iterator[Cloud]:
+def reading(x: Input, columns: str | None) -> Iterator[Cloud]:
     """Any `Input` as a cloud. Errors about it name its file."""
-    is_path = isinstance(x, str | os.PathLike)
-    cloud = read(x, columns) if is_path else x
-    with naming(x if is_path else "The cloud"):
-        if not isinstance(cloud, Cloud):
-            cloud = table_to_cloud(np.asarray(x), columns.split(",") if columns else None)
+    if isinstance(x, str | os.PathLike):
+        cloud = read(Path(x), columns)
+        with naming(x):
+            yield cloud
+        return
+    with naming("The cloud"):
+        names = columns.split(",") if columns else None
+        cloud = x if isinstance(x, Cloud) else to_cloud(table_columns(np.asarray(x), names))
+        check_cloud(cloud)
         yield cloud
 
 
-def _check_signature(path: Path) -> None:
-    with path.open("rb") as file:
-        start = file.read(64)
-    if not start:
-        raise InputError("it is empty.")
-    for signature, suffixes in SIGNATURES.items():
-        if re.match(signature, start) and path.suffix.lower() not in suffixes:
-            raise InputError(f"it is really a {' or '.join(suffixes)} file. Rename or convert it.")
+def target_format(path: Path) -> Format:
+    """The format that a file of this name must have."""
+    if path.name.lower().endswith(COPC):
+        raise InputError(f"pcjax writes LAZ with no COPC index. End the name in .laz, not {COPC}.")
+    return _find(WRITERS, path, "writes")
+
+
+def encode(cloud: Cloud, path: Path) -> Chunks:
+    """The bytes of a cloud, in the format that the path names."""
+    kind = target_format(path)
+    assert kind.write
+    if not len(cloud.points):
+        raise InputError("the cloud has no points.")
+    if cloud.faces is not None and not kind.holds_faces:
+        raise InputError(
+            f"the mesh's {len(cloud.faces):,} faces would be lost in a {path.suffix} file. Write "
+            "a PLY or NPZ file, or remove them."
+        )
+    return kind.write(cloud, path.suffix.lower())
+
+
+def save(path: Path, chunks: Chunks) -> None:
+    """Writes a file whole or not at all."""
+    try:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
 def write(path: str | Path, cloud: Cloud) -> None:
     """Writes a cloud, by the suffix. The file appears whole or not at all.
 
-    Only PLY and NPZ keep faces.
+    Fields or faces that the format cannot hold raise an `InputError`.
     """
-    path = Path(path)
     with naming(path):
-        writer = _function(WRITERS, path, "writes")
-        if not len(cloud.points):
-            raise InputError("the cloud has no points.")
-        with replacing(path) as scratch:
-            writer(scratch, cloud)
+        save(Path(path), encode(cloud, Path(path)))
 
 
 def entries(folder: Path) -> list[Path]:

@@ -1,103 +1,137 @@
-"""OFF, OBJ and STL."""
+"""OFF, OBJ and STL. trimesh rescales colours, splits vertices, and names no line in errors."""
 
-import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pcjax.errors import InputError
-from pcjax.io.cloud import Cloud, triangulate
-from pcjax.io.columns import check_size, to_cloud
-from pcjax.io.text import open_text
+from pcjax.io import text
+from pcjax.io.cloud import Cloud
+from pcjax.io.columns import Names, to_cloud
+from pcjax.io.limits import check_counts, check_size
 
-STL_HEADER_BYTES, STL_FACE_BYTES = 84, 50
+STL_HEADER_BYTES = 84
+STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+COLORS = ["red", "green", "blue", "alpha"]
+
+type Line = tuple[int, str]
 
 
-def read_off(path: Path, _: Sequence[str] | None) -> Cloud:
-    """Read here because trimesh drops colours and normals, and cannot say which line is wrong."""
-    with open_text(path) as file:
-        numbered = [(n, line.partition("#")[0].strip()) for n, line in enumerate(file, 1)]
-    numbered = [(number, line) for number, line in numbered if line]
+def _lines(path: Path) -> list[Line]:
+    """The number and text of each line that is more than a comment. A backslash joins the next."""
+    lines, start = [], ""
+    with text.open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            line = start + line.partition("#")[0].strip()
+            start = f"{line[:-1]} " if line.endswith("\\") else ""
+            if line and not start:
+                lines.append((number, line))
+    return lines
+
+
+def _parse[Row](lines: Sequence[Line], convert: Callable[[list[str]], Row]) -> list[Row]:
+    parsed = []
+    for number, line in lines:
+        try:
+            parsed.append(convert(line.split()))
+        except (ValueError, IndexError) as error:
+            raise InputError(
+                f"line {number} is cut short or damaged: {line[:60]!r}. Correct it, or export the "
+                "file again if it is truncated."
+            ) from error
+    return parsed
+
+
+def read_off(path: Path, _: Names) -> Cloud:
+    """Vertices with their normals and colours, and faces."""
+    lines = _lines(path)
     # Many ModelNet files run the counts straight on from the keyword.
-    keyword = re.fullmatch(r"(C?N?)OFF\s*(.*)", numbered[0][1], re.IGNORECASE) if numbered else None
+    keyword = re.fullmatch(r"(C?N?)OFF\s*(.*)", lines[0][1], re.IGNORECASE) if lines else None
     if keyword is None:
         raise InputError('it does not start with "OFF".')
-    body = numbered[1:] if keyword[2] else numbered[2:]
-    vertices, faces = map(int, (keyword[2] or numbered[1][1]).split()[:2])
+    body = lines[1:] if keyword[2] else lines[2:]
+    vertices, faces = map(int, (keyword[2] or lines[1][1]).split()[:2])
+    check_counts(vertices, faces)
     if not 0 < vertices <= vertices + faces <= len(body):
         raise InputError(
             f"its header claims {vertices:,} vertices and {faces:,} faces, but it ends at line "
-            f"{numbered[-1][0]}. It is empty or truncated."
+            f"{lines[-1][0]}. It is empty or truncated."
         )
-
-    def parse(rows: list[tuple[int, str]], convert: Any) -> list[Any]:
-        parsed = []
-        for number, line in rows:
-            try:
-                parsed.append(convert(line.split()))
-            except (ValueError, IndexError) as error:
-                raise InputError(
-                    f"line {number} is cut short or damaged: {line[:60]!r}."
-                ) from error
-        return parsed
-
     names = ["x", "y", "z"] + ["nx", "ny", "nz"] * ("N" in keyword[1].upper())
-    names += ["red", "green", "blue"] * ("C" in keyword[1].upper())
-    table = parse(body[:vertices], lambda words: [float(words[k]) for k in range(len(names))])
-    polygons = parse(
+    if "C" in keyword[1].upper():
+        names += COLORS[: max(3, len(body[0][1].split()) - len(names))]
+    table = _parse(body[:vertices], lambda words: [float(words[k]) for k in range(len(names))])
+    polygons = _parse(
         body[vertices : vertices + faces],
         lambda words: [int(words[k + 1]) for k in range(int(words[0]))],
     )
-    return to_cloud(dict(zip(names, np.array(table).T, strict=True)), triangulate(polygons))
+    text.check_last_number(path)
+    return to_cloud(zip(names, np.array(table).T, strict=True), polygons)
 
 
-def _load_with_trimesh(file: Any, kind: str, **options: Any) -> Cloud:
-    import trimesh  # Slow to import.
+def read_obj(path: Path, _: Names) -> Cloud:
+    """Vertices with their colours, and faces."""
+    vertices: list[list[float]] = []
+    polygons: list[list[int]] = []
 
-    parts = trimesh.load_scene(file, kind, process=False, **options).geometry.values()
-    if not parts:
-        raise InputError(f"it has no vertices, or is not an {kind.upper()} file.")
-    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
-    faces = [
-        np.reshape(getattr(part, "faces", ()), (-1, 3)) + start
-        for part, start in zip(parts, starts, strict=False)
-    ]
-    cloud = Cloud(np.concatenate([part.vertices for part in parts]), faces=np.concatenate(faces))
-    if all(part.visual.kind == "vertex" and len(part.visual.vertex_colors) for part in parts):
-        colors = np.concatenate([part.visual.vertex_colors[:, :3] for part in parts])
-        cloud.fields["colors"] = colors.astype(np.float32) / 255
+    def add(words: list[str], is_open: bool = False) -> None:
+        """A line that `is_open` has no line end, and must be as complete as those above it."""
+        if words[0] == "v":
+            values = list(map(float, words[1:]))
+            if len(values) < (len(vertices[-1]) if is_open and vertices else 3):
+                raise ValueError
+            vertices.append(values)
+        elif words[0] == "f":
+            corners = [int(corner.partition("/")[0]) for corner in words[1:]]
+            if 0 in corners or (
+                is_open and (len(corners) < 3 or len({w.count("/") for w in words[1:]}) > 1)
+            ):
+                raise ValueError
+            # A negative index counts back from its own line.
+            polygons.append([c - 1 if c > 0 else len(vertices) + c for c in corners])
+        elif is_open and len(words) < {"vn": 4, "vt": 2}.get(words[0], 0):
+            raise ValueError
+
+    lines, is_open = _lines(path), bool(text.open_end(path))
+    _parse(lines[:-1], add)
+    _parse(lines[-1:], lambda words: add(words, is_open))
+    if not vertices:
+        raise InputError("it has no vertices, or is not an OBJ file.")
+    text.check_last_number(path)
+    # A lone fourth value is a weight for curves.
+    least, most = min(map(len, vertices)), max(map(len, vertices))
+    names = ["x", "y", "z", *COLORS][: min(least, 7) if least >= 6 else 3]
+    table = np.array([values[: len(names)] for values in vertices])
+    cloud = to_cloud(zip(names, table.T, strict=True), polygons)
+    if least < 6 <= most:
+        cloud.refusals["colors"] = "only some of its vertices have a colour. Give all of them one."
     return cloud
 
 
-def read_obj(path: Path, _: Sequence[str] | None) -> Cloud:
-    """Vertices with their colours, and faces."""
-    with open_text(path) as file:
-        rows = [
-            line.partition("#")[0].split() for line in file.read().replace("\\\n", " ").split("\n")
-        ]
-    # trimesh splits a vertex for each texture coordinate and material, so it is shown neither.
-    # It also counts negative indices from the end of the file, and not from their own line.
-    lines, vertices = [], 0
-    for row in rows:
-        if row[:1] == ["v"]:
-            vertices += 1
-            lines.append(" ".join(row))
-        elif row[:1] == ["f"]:
-            corners = [int(corner.partition("/")[0]) for corner in row[1:]]
-            lines.append(" ".join(["f", *(str(c if c > 0 else vertices + 1 + c) for c in corners)]))
-    return _load_with_trimesh(io.StringIO("\n".join(lines) + "\n"), "obj", maintain_order=True)
-
-
-def read_stl(path: Path, _: Sequence[str] | None) -> Cloud:
+def read_stl(path: Path, _: Names) -> Cloud:
     """Three vertices for each face, as the file stores them."""
-    data = path.read_bytes()
-    if b"\0" in data[:1000]:
-        faces = int.from_bytes(data[STL_HEADER_BYTES - 4 : STL_HEADER_BYTES], "little")
-        check_size(faces, STL_FACE_BYTES, len(data) - STL_HEADER_BYTES)
-        data = data[: STL_HEADER_BYTES + faces * STL_FACE_BYTES]
-    elif b"endsolid" not in data[-1000:].lower():
-        raise InputError('it does not end with "endsolid". It is truncated, or not an STL file.')
-    return _load_with_trimesh(io.BytesIO(data), "stl")
+    with path.open("rb") as file:
+        start = file.read(1000)
+    if b"\0" in start:
+        faces = int.from_bytes(start[STL_HEADER_BYTES - 4 : STL_HEADER_BYTES], "little")
+        check_counts(faces=faces)
+        check_size(faces, STL_FACE.itemsize, path.stat().st_size - STL_HEADER_BYTES)
+        points = np.fromfile(path, STL_FACE, faces, offset=STL_HEADER_BYTES)["corners"]
+    else:
+        lines = [(number, line.lower()) for number, line in _lines(path)]
+        if not any("endsolid" in line for _, line in lines[-3:]):
+            raise InputError(
+                'it does not end with "endsolid". It is truncated, or not an STL file.'
+            )
+        corners = [
+            (n, corner)
+            for n, line in lines
+            for corner in re.findall(r"(?<!\S)vertex\s.*", line)
+            if "solid " not in line
+        ]
+        points = np.array(_parse(corners, lambda words: [float(words[k]) for k in (1, 2, 3)]))
+        if len(points) % 3:
+            raise InputError(f"it has {len(points):,} vertices, which is not three for each face.")
+    return Cloud(points.reshape(-1, 3), faces=np.arange(points.size // 3))

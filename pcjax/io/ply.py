@@ -1,24 +1,30 @@
 """PLY, with every vertex property. No permissive library keeps labels and doubles both ways."""
 
-import io
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pcjax.errors import InputError
+from pcjax.io import text
 from pcjax.io.cloud import Cloud, triangulate
-from pcjax.io.columns import check_size, to_cloud, to_columns, to_records
+from pcjax.io.columns import Names, to_cloud
+from pcjax.io.limits import check_counts, check_size
+from pcjax.io.storing import Chunks, Columns, holds, to_columns, to_rows, widened
 
 TYPES = {
     **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2"},
     **{"int": "i4", "uint": "u4", "float": "f4", "double": "f8"},
 }
-BYTE_ORDERS: dict[str, Any] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+TYPE_NAMES = {code: name for name, code in TYPES.items()}
+BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 FACE_LISTS = ("vertex_indices", "vertex_index")
-MAX_HEADER_LINES = 10_000
+MAX_HEADER_BYTES = 1 << 20
+
+type Values = list[Any]  # for each property, an array, or rows of unequal length
 
 
 class Property(NamedTuple):
@@ -37,128 +43,212 @@ class Element(NamedTuple):
     properties: list[Property]
 
 
-def _read_header(file: BinaryIO) -> tuple[str, list[Element]]:
-    encoding, elements = "", []
-    if file.readline(16).decode("utf-8-sig", "replace").strip().lower() != "ply":
+class Header(NamedTuple):
+    """The lines before the data, and what they say."""
+
+    lines: list[bytes]
+    order: str  # of bytes, or "=" for ASCII
+    elements: list[Element]  # those that hold any data
+    after_vertex: int  # the line that follows the last vertex property
+
+
+def _dtype(kind: str, order: str) -> np.dtype:
+    dtype = np.dtype(TYPES.get(kind, kind))
+    if dtype.kind not in "iuf":
+        raise InputError(f"its header has the type {kind}, which is not a number.")
+    return np.dtype(order + dtype.str[1:])
+
+
+def _read_header(path: Path) -> Header:
+    with path.open("rb") as file:
+        start = file.read(MAX_HEADER_BYTES)
+    if not re.match(rb"(?i)(\xef\xbb\xbf)?\s*ply\s", start):
         raise InputError('it does not start with "ply".')
-    for _ in range(MAX_HEADER_LINES):
-        match file.readline(4096).decode("utf-8", "replace").split():
-            case ["format", encoding, *_] if encoding in BYTE_ORDERS:
-                pass
+    end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r?\n|\r)", start)
+    lines = start[: end.end() if end else 0].splitlines(keepends=True)
+    order, elements, after_vertex = "", list[Element](), 0
+    for number, line in enumerate(lines, 1):
+        match line.decode(errors="replace").split():
+            case ["format", encoding, *_]:
+                order = BYTE_ORDERS.get(encoding, "")
             case ["element", name, rows]:
                 elements.append(Element(name, int(rows), []))
-            case ["property", *words] if elements and encoding in BYTE_ORDERS:
-                split = 3 if words[0] == "list" else 1
-                *length, dtype = (
-                    np.dtype(TYPES.get(kind, kind)).newbyteorder(BYTE_ORDERS[encoding])
-                    for kind in words[split // 3 : split]
-                )
-                name = " ".join(words[split:])
-                elements[-1].properties.append(Property(name, dtype, length[0] if length else None))
-            case ["end_header"] if encoding in BYTE_ORDERS:
-                return encoding, elements
-    raise InputError("its header has no format or no end_header. It is truncated or damaged.")
+                check_counts(int(rows) * (name == "vertex"), int(rows) * (name == "face"))
+            case ["property", *words] if elements and order:
+                if words[0] == "list":
+                    kinds = _dtype(words[2], order), _dtype(words[1], order)
+                    elements[-1].properties.append(Property(" ".join(words[3:]), *kinds))
+                else:
+                    kind = _dtype(words[0], order)
+                    elements[-1].properties.append(Property(" ".join(words[1:]), kind, None))
+                check_counts(columns=len(elements[-1].properties))
+                after_vertex = number if elements[-1].name == "vertex" else after_vertex
+    if not order:
+        raise InputError("its header has no format or no end_header. It is truncated or damaged.")
+    elements = [element for element in elements if element.rows and element.properties]
+    if [element.name for element in elements].count("vertex") != 1:
+        raise InputError("it has no points, or more than one vertex element.")
+    return Header(lines, order, elements, after_vertex)
 
 
-def _read_binary(data: np.ndarray, element: Element) -> tuple[dict[str, Any], int]:
-    """An element's columns, and the bytes that they took."""
+def _read_binary(data: np.ndarray, element: Element) -> tuple[Values, np.ndarray | range]:
+    """An element's values, and where each of its rows ends."""
 
-    def row_dtype(at: int) -> np.dtype:
-        parts: list[Any] = []
-        for name, dtype, length_dtype in element.properties:
-            if length_dtype is None:
-                parts.append((name, dtype))
-                continue
-            length = int(np.frombuffer(data, length_dtype, 1, at + np.dtype(parts).itemsize)[0])
-            parts += [(f"{name} length", length_dtype), (name, dtype, (length,))]
-        return np.dtype(parts)
+    def read_row(at: int) -> tuple[Values, int]:
+        row = []
+        for _, dtype, length_dtype in element.properties:
+            length = 1 if length_dtype is None else int(np.frombuffer(data, length_dtype, 1, at)[0])
+            at += 0 if length_dtype is None else length_dtype.itemsize
+            check_size(length, dtype.itemsize, len(data) - at)
+            values = np.frombuffer(data, dtype, length, at)
+            row.append(values[0] if length_dtype is None else values)
+            at += values.nbytes
+        return row, at
 
     least = sum((p.length_dtype or p.dtype).itemsize for p in element.properties)
     check_size(element.rows, least, len(data))
-    dtype, names = row_dtype(0), [p.name for p in element.properties]
-    if element.rows * dtype.itemsize <= len(data):
-        table = np.frombuffer(data, dtype, element.rows)
-        lengths = [
-            table[f"{p.name} length"] for p in element.properties if p.length_dtype is not None
-        ]
-        if all((length == length[0]).all() for length in lengths):
-            return {name: table[name] for name in names}, table.nbytes
-    rows, at = [], 0  # The lists differ in length.
+    first, size = read_row(0)
+    parts: list[tuple[str, np.dtype, tuple[int, ...]]] = []
+    for index, (value, p) in enumerate(zip(first, element.properties, strict=True)):
+        parts += [] if p.length_dtype is None else [(f"length {index}", p.length_dtype, ())]
+        parts.append((str(index), p.dtype, value.shape))
+    if element.rows * size <= len(data):
+        table = np.frombuffer(data, parts, element.rows)
+        if all((table[n] == table[n][0]).all() for n, *_ in parts if n.startswith("length")):
+            return [table[str(n)] for n in range(len(first))], range(size, table.nbytes + 1, size)
+    rows, ends = [], [0]  # The lists differ in length.
     for _ in range(element.rows):
-        rows.append(np.frombuffer(data, row_dtype(at), 1, at)[0])
-        at += rows[-1].nbytes
-    return {name: [row[name] for row in rows] for name in names}, at
+        row, end = read_row(ends[-1])
+        rows.append(row)
+        ends.append(end)
+    return list(zip(*rows, strict=True)), np.array(ends[1:])
 
 
-def _read_ascii(lines: Any, element: Element) -> dict[str, Any]:
-    rows = itertools.islice(lines, element.rows)
+def _read_ascii(lines: Iterator[str], element: Element) -> Values:
     if all(p.length_dtype is None for p in element.properties):
-        table = np.loadtxt(rows, ndmin=2, usecols=range(len(element.properties)))
-        # Digits written for a float may say more than 32 bits hold, as UTM coordinates do.
-        columns: dict[str, Any] = {
-            p.name: column if p.dtype.kind == "f" else column.astype(np.int64)
-            for p, column in zip(element.properties, table.T, strict=True)
-        }
-    else:
-        columns = {p.name: [] for p in element.properties}
-        for row in rows:
-            words = row.split()
-            for name, _, length_dtype in element.properties:
-                length = 1 if length_dtype is None else int(words.pop(0))
-                values, words = list(map(float, words[:length])), words[length:]
-                if len(values) < length:
-                    raise InputError(f"a {element.name} row is cut short: {row.strip()[:60]!r}.")
-                columns[name].append(values[0] if length_dtype is None else values)
-                if name in FACE_LISTS:
-                    break
-    if (found := len(next(iter(columns.values())))) != element.rows:
-        raise InputError(f"it is truncated: {found:,} of {element.rows:,} {element.name} rows.")
+        return list(text.read_numbers(lines, element.rows, len(element.properties)).T)
+    columns: Values = [[] for _ in element.properties]
+    for row in itertools.islice(lines, element.rows):
+        words = row.split()
+        for column, (name, _, length_dtype) in zip(columns, element.properties, strict=True):
+            length = 1 if length_dtype is None else int(words.pop(0))
+            values, words = list(map(float, words[:length])), words[length:]
+            if len(values) < length:
+                raise InputError(
+                    f"the {element.name} {row.strip()[:60]!r} is cut short. {text.CUT}"
+                )
+            column.append(values[0] if length_dtype is None else values)
+            if name in FACE_LISTS:  # Some writers get the properties after it wrong.
+                break
+    if len(columns[0]) != element.rows:
+        raise InputError(
+            f"it has {len(columns[0]):,} of {element.rows:,} {element.name} rows. {text.CUT}"
+        )
     return columns
 
 
-def read(path: Path, _: Sequence[str] | None) -> Cloud:
+def _read_elements(path: Path, header: Header) -> Iterator[Values]:
+    offset = sum(map(len, header.lines))
+    if header.order != "=":
+        data = np.fromfile(path, np.uint8, offset=offset)
+        for element in header.elements:
+            values, ends = _read_binary(data, element)
+            data = data[ends[-1] :]
+            yield values
+        return
+    with text.open_text(path) as file:
+        lines = itertools.filterfalse(str.isspace, itertools.islice(file, len(header.lines), None))
+        for element in header.elements:
+            check_size(element.rows, 1, path.stat().st_size - offset)
+            yield _read_ascii(lines, element)
+        text.check_no_more_rows(lines)
+    text.check_last_number(path)
+
+
+def read(path: Path, _: Names) -> Cloud:
     """ASCII or binary. Polygons become triangles."""
-    tables: dict[str, dict[str, Any]] = {}
-    with path.open("rb") as file:
-        encoding, elements = _read_header(file)
-        elements = [element for element in elements if element.rows and element.properties]
-        if encoding == "ascii":
-            available = path.stat().st_size - file.tell()
-            with io.TextIOWrapper(file, "utf-8", "replace") as text:
-                lines = (line for line in text if not line.isspace())
-                for element in elements:
-                    check_size(element.rows, 1, available)
-                    tables[element.name] = _read_ascii(lines, element)
-        else:
-            data = np.fromfile(file, np.uint8)
-            for element in elements:
-                tables[element.name], used = _read_binary(data, element)
-                data = data[used:]
-    if "vertex" not in tables:
-        raise InputError("it has no points.")
-    polygons = [tables["face"][name] for name in FACE_LISTS if name in tables.get("face", {})]
-    vertex = next(element for element in elements if element.name == "vertex")
-    scalars = [p.name for p in vertex.properties if p.length_dtype is None]
-    columns = {name: np.asarray(tables["vertex"][name]) for name in scalars}
-    return to_cloud(columns, triangulate(polygons[0]) if polygons else None)
+    header = _read_header(path)
+    columns, polygons, others = [], None, list[str]()
+    for element, table in zip(header.elements, _read_elements(path, header), strict=True):
+        for (name, dtype, length_dtype), values in zip(element.properties, table, strict=True):
+            if element.name == "vertex" and length_dtype is None:
+                column = np.asarray(values)
+                columns.append((name, text.as_declared(column, dtype)))
+            elif element.name == "face" and name in FACE_LISTS:
+                polygons = values
+            else:
+                others.append(f"{element.name} {name}")
+    cloud = to_cloud(columns, polygons)
+    cloud.stored.others = others
+    cloud.stored.names += [other.removeprefix("vertex ") for other in others]
+    return cloud
 
 
-def write(path: Path, cloud: Cloud) -> None:
+def _properties(columns: Columns) -> list[str]:
+    return [f"property {TYPE_NAMES[c.dtype.str[1:]]} {name}" for name, c in columns.items()]
+
+
+def _face_rows(cloud: Cloud) -> tuple[int, str, np.ndarray]:
+    """The count, the length's type and the bytes of the faces, with polygons as they were read."""
+    assert cloud.faces is not None
+    polygons = cloud.stored.polygons
+    if polygons is None or not np.array_equal(triangulate(polygons), cloud.faces):
+        polygons = cloud.faces
+    if isinstance(polygons, np.ndarray):
+        lengths, corners = np.full(len(polygons), polygons.shape[1]), polygons.ravel()
+    else:
+        lengths = np.array([len(polygon) for polygon in polygons])
+        corners = np.fromiter(itertools.chain.from_iterable(polygons), np.int64)
+    kind = "uchar" if lengths.max() < 256 else "int"
+    prefixes = lengths.astype(f"<{TYPES[kind]}")
+    starts = np.repeat(4 * (lengths.cumsum() - lengths), prefixes.itemsize)
+    return (
+        len(lengths),
+        kind,
+        np.insert(corners.astype("<i4").view("u1"), starts, prefixes.view("u1")),
+    )
+
+
+def write(cloud: Cloud, _: str) -> Chunks:
     """Binary, with coordinates as doubles."""
-    names = {np.dtype(code): name for name, code in TYPES.items()}
     columns = to_columns(cloud)
     for name, column in columns.items():
-        if column.dtype.newbyteorder("=") not in names:
-            columns[name] = column.astype(np.float64)
-            if (columns[name].astype(column.dtype) != column).any() and column.dtype.kind != "f":
+        if column.dtype.str[1:] not in TYPE_NAMES:
+            if not holds(np.float64, column):
                 raise InputError(f"PLY cannot hold the 64-bit field {name}. Write an NPZ file.")
+            columns[name] = column.astype(np.float64)
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(cloud.points)}"]
-    header += [f"property {names[c.dtype.newbyteorder('=')]} {name}" for name, c in columns.items()]
+    header += _properties(columns)
     if cloud.faces is not None:
-        header += [f"element face {len(cloud.faces)}", "property list uchar int vertex_indices"]
-    with path.open("wb") as file:
-        file.write("\n".join([*header, "end_header\n"]).encode())
-        to_records(columns).tofile(file)
-        if cloud.faces is not None:
-            corners = dict(zip("abc", cloud.faces.astype(np.int32).T, strict=True))
-            to_records({"n": np.full(len(cloud.faces), 3, np.uint8), **corners}).tofile(file)
+        count, kind, faces = _face_rows(cloud)
+        header += [f"element face {count}", f"property list {kind} int vertex_indices"]
+    yield "\n".join([*header, "end_header\n"]).encode()
+    yield to_rows(columns).data
+    if cloud.faces is not None:
+        yield faces.data
+
+
+def copy(cloud: Cloud, source: Path, added: Columns, _: str) -> Chunks:
+    """The file's own bytes, with more properties at the end of each vertex."""
+    header = _read_header(source)
+    above, below = header.lines[: header.after_vertex], header.lines[header.after_vertex :]
+    line_end = above[-1][len(above[-1].rstrip(b"\r\n")) :]
+    yield b"".join([*above, *(line.encode() + line_end for line in _properties(added)), *below])
+    place = [element.name for element in header.elements].index("vertex")
+    if header.order == "=":
+        lines = itertools.islice(text.exact_lines(source), len(header.lines), None)
+        skipped = sum(element.rows for element in header.elements[:place])
+        yield from text.encoded(text.with_cells(lines, added, skipped))
+        return
+    data = np.fromfile(source, np.uint8, offset=sum(map(len, header.lines)))
+    for element in header.elements[: place + 1]:
+        ends = _read_binary(data, element)[1]
+        rows, data = data[: ends[-1]], data[ends[-1] :]
+        if element.name != "vertex":
+            yield rows.data
+        elif isinstance(ends, range):
+            yield widened(rows.data, added, header.order).data
+        else:
+            new = to_rows(added, header.order)
+            yield np.insert(rows, np.repeat(ends, new.shape[1]), new.ravel()).data
+    yield data.data
