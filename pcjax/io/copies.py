@@ -98,6 +98,6 @@ def write_copy(
     With `classification`, the prediction also becomes the LAS class of each usable point.
     """
     with naming(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        save(target, _encode(cloud, source, target, prediction, confidence, classification))
+        chunks = _encode(cloud, source, target, prediction, confidence, classification)
+        save(target, chunks, make_folder=True)
     return _new_names(cloud)

@@ -115,10 +115,9 @@ def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
         except PermissionError as error:
             raise InputError("there is no permission to read it.") from error
         except Exception as error:  # Each library has its own errors for a damaged file.
-            reason = " ".join(str(error).partition("; use `usecols`")[0].split())[:200]
             raise InputError(
                 f"it cannot be read as {path.suffix[1:].upper()}, and may be truncated or "
-                f"misnamed ({type(error).__name__}: {reason})."
+                f"misnamed ({_reason(error)})."
             ) from error
         if not len(cloud.points):
             raise InputError("it has no points.")
@@ -162,13 +161,24 @@ def encode(cloud: Cloud, path: Path) -> Chunks:
     return kind.write(cloud, path.suffix.lower())
 
 
-def save(path: Path, chunks: Chunks) -> None:
-    """Writes a file whole or not at all."""
+def _reason(error: Exception) -> str:
+    words = str(error).partition("; use `usecols`")[0].split()  # NumPy's advice is for programmers.
+    return f"{type(error).__name__}: {' '.join(words)[:200]}"
+
+
+def save(path: Path, chunks: Chunks, make_folder: bool = False) -> None:
+    """Writes a file whole or not at all. Errors name it, and not the scratch file."""
     try:
+        if make_folder:
+            path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch, scratch.open("wb") as file:
             file.writelines(chunks)
+    except InputError:
+        raise
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    except Exception as error:  # Each compressor has its own errors.
+        raise InputError(f"it could not be written ({_reason(error)}).") from error
 
 
 def write(path: str | Path, cloud: Cloud) -> None:

@@ -79,10 +79,20 @@ def check_classification(cloud: Cloud, codes: Sequence[int]) -> None:
         )
 
 
+def _check_waveforms(las: laspy.LasData, suffix: str) -> None:
+    """lazrs alters the waveform fields of formats 9 and 10 if there are several channels."""
+    if suffix == ".laz" and las.point_format.id in (9, 10):
+        trial = laspy.LasData(deepcopy(las.header), las.points)
+        trial.write(buffer := io.BytesIO(), do_compress=True)
+        if laspy.read(buffer.getvalue()).points.array.tobytes() != las.points.array.tobytes():
+            raise InputError("compression would alter its waveform fields. Write a .las file.")
+
+
 def copy(cloud: Cloud, _: Path | None, added: Columns, suffix: str) -> Chunks:
     """The file's own bytes with more extra bytes. A `classification` replaces the file's."""
     assert isinstance(cloud.stored.layout, Original)
     las, frame = cloud.stored.layout
+    _check_waveforms(las, suffix)
     points, extras = las.points, dict(added)
     if "classification" in extras:
         points = laspy.PackedPointRecord(points.array.copy(), las.point_format)
@@ -198,5 +208,6 @@ def write(cloud: Cloud, suffix: str) -> Chunks:
         las[name] = values
     for name, values in extras.items():
         las.points.array[name] = values
+    _check_waveforms(las, suffix)
     las.write(buffer := io.BytesIO(), do_compress=suffix == ".laz")
     yield buffer.getbuffer()

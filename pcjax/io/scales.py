@@ -39,7 +39,11 @@ def _sample(columns: Sequence[np.ndarray]) -> np.ndarray:
     step = len(columns[0]) // SAMPLE_ROWS + 1
     values = np.concatenate([column[::step] for column in columns], dtype=np.float64)
     values = values[np.isfinite(values) & (values != 0)]
-    return _sample([c[c != 0][:SAMPLE_ROWS] for c in columns]) if step > 1 > len(values) else values
+    return (
+        _sample([c[c != 0][: SAMPLE_ROWS - 1] for c in columns])
+        if step > 1 > len(values)
+        else values
+    )
 
 
 def _most(truths: np.ndarray) -> bool:
@@ -69,7 +73,7 @@ def colors(columns: Sequence[np.ndarray]) -> Scaled:
         return Scaled(columns, WORD)
     top = _top(columns)
     if _most(sample >= 2) or _are_counts(columns, sample):
-        return Scaled(columns, BYTE, other_spans=(WORD,))
+        return Scaled(columns, BYTE, other_spans=(WORD, 1) if top == 1 else (WORD,))
     is_open = top > 1.001 or (sample == 1).all()
     return Scaled(columns, 1, other_spans=(BYTE if top <= BYTE else WORD,) * bool(is_open))
 

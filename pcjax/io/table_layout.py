@@ -98,34 +98,39 @@ def _header(preamble: list[str], separator: str, row: list[str]) -> tuple[int, s
     return None
 
 
+def _count_numbers(cells: list[str]) -> int:
+    return sum(number(cell) is not None for cell in cells)
+
+
 def read_layout(file: TextIO) -> Layout:
     """The first point is the first line with three numbers, or with any below a header."""
     preamble: list[str] = []
-    announced, below_header = None, False
+    announced, named_with = None, None  # the separator of a line that names x, y and z
     while len(preamble) < MAX_PREAMBLE_LINES and (line := file.readline(MAX_LINE_LENGTH)):
         text = content(line)
         splits = {mark: _cells(text, mark) for mark in SEPARATORS if mark in text or mark == " "}
-        numbers = {s: sum(number(c) is not None for c in cells) for s, cells in splits.items()}
-        separator = max(numbers, key=numbers.__getitem__)
-        row, count = splits[separator], numbers[separator]
-        # Two numbers among three cells are a damaged point, which must not pass for a title.
-        if count >= 3 or (count == 2 and len(row) <= 3):
+        separator = max(splits, key=lambda mark: _count_numbers(splits[mark]))
+        if named_with and named_with != " " and len(splits.get(named_with, ())) >= 3:
+            separator = named_with
+        row, count = splits[separator], _count_numbers(splits[separator])
+        words = sum(map(bool, row)) - count
+        naming = (mark for mark in splits if words and names_points(_names(text, mark)))
+        if len(trimmed(row)) == 1 and row[0].isdecimal():
+            announced = int(row[0])
+        elif not named_with and (own := next(naming, None)):
+            named_with = own
+        # Two numbers and one word are a damaged point, which must not pass for a title.
+        elif count >= 3 or (count == 2 and words <= 1) or (count and named_with):
             break
         if "\0" in line:
             raise InputError("it is binary or UTF-16, not UTF-8 text. Save it as UTF-8.")
-        if len(trimmed(row)) == 1 and row[0].isdecimal():
-            announced = int(row[0])
-        elif any(names_points(_names(text, mark)) for mark in splits):
-            below_header = True
-        elif count and below_header:
-            break
         preamble.append(line)
     else:
         raise InputError("it has no line with three numbers, x, y and z.")
     check_counts(announced or 0, columns=len(row))
-    index, own = _header(preamble, separator, row) or (None, separator)
-    header = None if index is None else _names(preamble[index], own)
-    return Layout(len(preamble), separator, row, header, index, own, announced)
+    index, mark = _header(preamble, separator, row) or (None, separator)
+    header = None if index is None else _names(preamble[index], mark)
+    return Layout(len(preamble), separator, row, header, index, mark, announced)
 
 
 def rows(lines: Iterable[str], layout: Layout) -> Iterator[tuple[str, int, list[str]]]:

@@ -62,16 +62,14 @@ def _read_cells(path: Path, layout: Layout, counts: list[int]) -> tuple[list[int
                 counts.append(int(cells[0]))
             elif kind == "point":
                 short = ""
-                if len(cells) != width or least > width:
+                if len(cells) != width:
                     problem = f"line {line} has {len(cells)} values, where {width} are expected."
                     if len(cells) < least or len(trimmed(cells)) > width:
                         raise InputError(f"{problem} Correct it, unless the file is truncated.")
-                    short = problem * (len(cells) < min(width, len(trimmed(layout.first_row))))
+                    short = problem * (len(cells) < min(width, len(layout.first_row)))
                     cells = (cells + [""] * width)[:width]
                 lines.append(line)
                 points.append(cells)
-    if layout.header and layout.separator == " " and len(layout.first_row) != width:
-        raise InputError(f"its header has {width} names for {len(layout.first_row)} columns.")
     if short and text.open_end(path):
         raise InputError(f"{short} {text.CUT}")
     return lines, points
@@ -145,6 +143,13 @@ def read(path: Path, names: Names) -> Cloud:
     """`names` replaces the file's own header."""
     with text.open_text(path) as file:
         layout = read_layout(file)
+    if layout.header and layout.separator == " " and layout.width != len(layout.first_row):
+        if names is None:
+            raise InputError(
+                f"its header has {layout.width} words, but line {layout.skipped + 1} has "
+                f"{len(layout.first_row)} values. {NAME_THEM}"
+            )
+        layout = layout._replace(header=None, header_line=None)
     if names is None and layout.header and not names_points(layout.header):
         raise InputError(f"its header, {', '.join(layout.header)}, has no x, y and z. {NAME_THEM}")
     counts = [] if layout.announced is None else [layout.announced]

@@ -95,12 +95,15 @@ def open_end(path: Path) -> Sequence[str]:
 def check_last_number(path: Path) -> None:
     """Refuses a file that ends in mid-number, which shows if its rows have fixed decimals."""
     *above, last = open_end(path)[1:][-50:] or [""]
-    ends = [re.search(r"\d\.(\d+)$", line[-40:]) for line in above]
-    decimals = [end[1] for end in ends if end]
+    ends = (re.search(r"\d\.(\d+)$", line[-40:]) for line in reversed(above))
+    decimals = [end[1] for end in itertools.takewhile(bool, ends) if end]
+    end = re.search(r"(?:[,;|] ?-?\d*|\s-?\d+|\s-)\.?(\d*)$", last[-40:])
+    # A last line with no decimals at all is a face or a remark.
+    if not end or "." not in last or len(decimals) < 5:
+        return
     # Only a fixed number of decimals leaves trailing zeros.
     fixed = len(set(map(len, decimals))) == 1 and any(digits[-1] == "0" for digits in decimals)
-    end = re.search(r"[ \t,;|]-?\d+\.?(\d*)$", last[-40:])
-    if fixed and end and len(decimals) == len(above) >= 5 and len(end[1]) < len(decimals[0]):
+    if fixed and len(end[1]) < len(decimals[0]) and last.count(".") <= above[-1].count("."):
         raise InputError(
             f"its last line, {last[:60]!r}, has fewer decimals than the others and no line end. "
             f"{CUT} If it is whole, add a line end."

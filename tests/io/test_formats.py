@@ -6,11 +6,12 @@ import laspy
 import numpy as np
 import pypcd4
 import pytest
+from laspy.vlrs.vlrlist import VLRList
 
 import pcjax
 from pcjax import Cloud, InputError
 
-WRITABLE = ("ply", "las", "laz", "pcd", "xyz", "txt", "csv", "npz")
+WRITABLE = ("ply", "las", "laz", "pcd", "xyz", "txt", "csv", "tsv", "asc", "npz")
 
 
 def survey(levels=255, count=50):
@@ -126,6 +127,37 @@ def test_truncated_files(tmp_path, suffix):
             pcjax.read(path)
 
 
+def test_las_cut_within_its_last_record(tmp_path):
+    las = laspy.create(point_format=6)
+    las.xyz, las.evlrs = POINTS, VLRList([laspy.VLR("vendor", 1, "", bytes(99))])
+    for path in (tmp_path / "a.las", tmp_path / "a.laz"):
+        las.write(path)
+        path.write_bytes(path.read_bytes()[:-9])
+        with pytest.raises(InputError, match="truncated"):
+            pcjax.read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "start"),
+    [
+        ("a.xyz", "", ""),
+        ("a.obj", "", "v "),
+        ("a.off", "OFF 9 0 0\n", ""),
+        ("a.ply", PLY.format("ascii").replace("x 5", "x 9").replace("e 2", "e 0"), ""),
+        ("a.pcd", "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 9\nDATA ascii\n", ""),
+    ],
+    ids=lambda value: value[:5],
+)
+def test_text_cut_anywhere_in_its_last_row(tmp_path, name, header, start):
+    whole = header + "\n".join(f"{start}{n}.50 1.25 {n}.20" for n in range(9))
+    (path := tmp_path / name).write_text(whole)
+    assert len(pcjax.read(path).points) == 9
+    for lost in range(1, 14):
+        path.write_text(whole[:-lost])
+        with pytest.raises(InputError, match="truncated"):
+            pcjax.read(path)
+
+
 def test_a_truncated_off_file_names_its_line(tmp_path):
     (tmp_path / "cut.off").write_text("OFF3 1 0\n# note\n0 0 0\n\n1 0 0\n0 1")
     with pytest.raises(InputError, match=r"cut\.off: .*line 6"):
@@ -160,6 +192,17 @@ PCD = "VERSION 0.7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 4000000000\nDAT
         ("a.xyz", MESHES["text.ply"], r"really a \.ply"),
         ("a.obj", b"just words", "no vertices"),
         ("a.bin", bytes(20), "not whole rows"),
+        ("a.ply", MESHES["big.ply"].replace(b"x 5", b"x 4000"), "claims 4,000 rows.*truncated"),
+        ("a.ply", MESHES["big.ply"].replace(b"e 2", b"e 600000000"), "faces, and the limit"),
+        ("a.ply", MESHES["text.ply"] + b"3 0 1 2\n", "more rows than its header"),
+        ("a.ply", MESHES["text.ply"].replace(b"x 5", b"x 6"), "truncated"),
+        ("a.pcd", PCD.replace("4000000000", "1\nCOUNT 1 1 99999").encode(), "columns, and the"),
+        ("a.pts", b"2000000000\n1 2 3\n", "points, and the limit is 1,000,000,000"),
+        ("a.xyz", b"1 2 3\nnan 2 3\n4 5 3.4e38\n", "point 3 .*limit of the extent"),
+        ("a.obj", b"v 0 0 0\nv 1 1", "line 2 is cut short"),
+        ("a.obj", b"v 0 0 0 9 9 9\nv 1 1 1 9", "line 2 is cut short"),
+        ("a.obj", MESHES["mixed.obj"][:-3], "line 9 is cut short"),
+        ("a.obj", MESHES["mixed.obj"][:-5], "line 9 is cut short"),
         ("a.e57", b"x", r"not \.e57"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

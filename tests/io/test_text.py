@@ -26,6 +26,10 @@ def read(tmp_path, text, name="a.txt", **options):
         ",x,y,z,note\n0,1.5,-2.25,3,wall\n1,400.125,5,6.5,\n",
         "sep=;\nEasting;Northing;Elevation\r1.5;-2.25;3\r4.00125E+02;5;6.5\r",
         "# Höhe\n1.5 -2.25 3\n400.125 5 6.5\n".encode("cp1252"),
+        "x,y,z,450,550,650\n1.5,-2.25,3,1,1,1\nx,y,z,450,550,650\n400.125,5,6.5,1,1,1\n",
+        "x,y,z,note\n1.5,-2.25,3,a 1 2 3 4 b\n400.125,5,6.5,12\n",
+        "# x y z in metres\n1.5|-2.25|3\n400.125|5|6.5\n",
+        "X (m) Y (m) Z (m)\nm m m\n1.5 -2.25 3\n400.125 5 6.5\n",
         "1\n1.5 -2.25 3\n1\n400.125 5 6.5\n",
     ],
 )
@@ -46,6 +50,10 @@ def test_as_people_save_them(tmp_path, text):
         ("1,500;2.5;3\n", "decimals or thousands"),
         ("0 5 5 5\n1 6 7 8\n2 9 9 9\n", "counts the rows"),
         ("1 2 3\n".encode("utf-16"), "Save it as UTF-8"),
+        ("x,y,z,label\n1,2,3,7\n4,5,6", "line 3 has 3 values.*truncated"),
+        ('x,y,z,note\n1,2,3,"open\n4,5,6,b\n', "line 2 opens a"),
+        ("x,y,z,label\n1,2,3,7\n4,5,6,roof\n", "line 3 has 'roof'"),
+        ("x y z my field\n1 2 3 4\n", "5 words, but line 2 has 4 values"),
         ("x,y,z\n", "no line with three numbers"),
     ],
 )
