@@ -18,9 +18,9 @@ import pcjax
 from pcjax.datasets.batch import training_batch
 from pcjax.datasets.loading import load_dataset
 from pcjax.geometry.preprocessing import turn
-from pcjax.models import build_network
 from pcjax.training.loop import fresh_state
-from pcjax.training.step import Recipe, train_step
+from pcjax.training.recipe import Recipe
+from pcjax.training.step import train_step
 
 TOLERANCE = 1e-6
 SETTINGS = {
@@ -107,8 +107,8 @@ def compare(name, build, center_weight, overrides, args):
     data = {"data.num_points": args.points, **({"data.dir": args.data} if args.data else {})}
     config = pcjax.load_config(name, {**SETTINGS, **data, **overrides})
     dataset = load_dataset(config.data, 0)
-    network = build_network(config.model.to_dict(), len(dataset.classes))
-    recipe = Recipe(config, network, dataset.preprocessing, args.steps)
+    config.train.steps = args.steps
+    recipe = Recipe.of(config, dataset)
     state = jax.tree.map(
         lambda x: np.array(x, float if x.dtype.kind == "f" else None), fresh_state(recipe, dataset)
     )

@@ -28,10 +28,9 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
     from pcjax.datasets.batch import Source
     from pcjax.datasets.dataset import Dataset
     from pcjax.geometry.preprocessing import Blocks, Preprocessing
-    from pcjax.models import build_network
     from pcjax.training.loop import fit, fresh_state
     from pcjax.training.metrics_log import read_rows
-    from pcjax.training.step import Recipe
+    from pcjax.training.recipe import Recipe
     from pcjax.training.stepper import Stepper
 
     (labels, classes), every = labels_for(name, rows), steps // 6
@@ -43,10 +42,11 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
         Preprocessing(rows.shape[1], "y", blocks=blocks),
         Source.of(rows, labels),
     )
-    dataset = Dataset("", tuple(map(str, range(classes))), preprocessing, source, source)
-    recipe = Recipe(config, build_network(config.model.to_dict(), classes), preprocessing, steps)
+    task = "segmentation" if blocks else "classification"
+    dataset = Dataset("", tuple(map(str, range(classes))), preprocessing, source, source, task=task)
+    recipe = Recipe.of(config, dataset)
     with tempfile.TemporaryDirectory() as folder:
-        model, _ = fit(recipe, dataset, Path(folder), None)
+        model, _ = fit(recipe, dataset, Path(folder), fresh_state(recipe, dataset))
         speeds = [row["clouds_per_second"] for row in read_rows(Path(folder))[1:]]
     seconds = median_seconds(lambda: model.forward(source))
 

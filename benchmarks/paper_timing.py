@@ -15,6 +15,7 @@ from timing import median_seconds
 
 from pcjax import ops, runtime
 from pcjax.datasets.batch import Source
+from pcjax.models.calling import Context, running
 from pcjax.models.pointwise import PointwiseTrunk
 from pcjax.runtime import parallel
 
@@ -24,7 +25,8 @@ CLOUDS, POINTS = 128, 2048
 class Convolutions(PointwiseTrunk):
     @nn.compact
     def __call__(self, batch, capacity):
-        return (self.convolve(batch, capacity)[0] ** 2).sum()
+        with running(Context(capacity)):
+            return (self.convolve(batch)[0] ** 2).sum()
 
 
 def main():

@@ -11,9 +11,9 @@ from timing import print_header, print_row
 
 import pcjax
 from pcjax import runtime
-from pcjax.datasets.loading import load_dataset
 from pcjax.geometry import sampling
 from pcjax.ops import metrics
+from pcjax.tasks.model import load_data
 
 DRAWS = 10
 
@@ -28,7 +28,7 @@ def turned(points, angle, axes=(0, 1)):
 
 def score_test_shapes(model, folder, rng):
     settings = pcjax.load_config("modelnet_hybrid", {"data.dir": folder, "data.z_up": True}).data
-    dataset = load_dataset(settings, 0)
+    dataset = load_data(settings, 0)
     test = dataset.test.batch(np.arange(len(dataset.test)))
 
     def any_heading(points):

@@ -25,9 +25,8 @@ from pcjax.datasets.batch import Source
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes.synthetic import sample_room
 from pcjax.geometry.preprocessing import Preprocessing
-from pcjax.models import build_network
 from pcjax.training.loop import fresh_state
-from pcjax.training.step import Recipe
+from pcjax.training.recipe import Recipe
 from pcjax.training.stepper import Stepper
 
 compilations = []
@@ -108,7 +107,8 @@ def training(_):
         config = pcjax.load_config(name, {"train.batch_size": count, "train.coarse_fraction": 0})
         source = Source.of(clouds("surface", count, points), np.arange(count) % 8)
         dataset = Dataset("", tuple("abcdefgh"), Preprocessing(points, "z"), source, source)
-        recipe = Recipe(config, build_network(config.model.to_dict(), 8), dataset.preprocessing, 99)
+        config.train.steps = 99
+        recipe = Recipe.of(config, dataset)
         stepper = Stepper(recipe, source, fresh_state(recipe, dataset), 0)
 
         def two_steps(stepper=stepper):

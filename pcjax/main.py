@@ -10,6 +10,7 @@ from pcjax.cli import flags
 from pcjax.errors import InputError
 
 COMMANDS = ("train", "evaluate", "predict", "embed", "inspect", "export", "sweep", "compare")
+USAGE = "usage: pcjax COMMAND [FLAG...]\n\nPoint-cloud networks in JAX. Try: pcjax --config=demo\n"
 HELP = {"-h", "--help"}
 
 
@@ -21,7 +22,7 @@ def _module(command: str) -> ModuleType:
 
 def _run(words: list[str]) -> int:
     if not words or words[0] in HELP:
-        print("usage: pcjax COMMAND [FLAG...]\n\nPoint-cloud networks in JAX. Try: pcjax --config=demo\n")
+        print(USAGE)
         print(*(f"  {c:10}{str(_module(c).__doc__).splitlines()[0]}" for c in COMMANDS), sep="\n")
         return 0
     command = _module("train" if words[0].startswith("-") else words.pop(0))

@@ -1,14 +1,13 @@
-import dataclasses
 import importlib.metadata
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import pcjax
-from pcjax.config import NETWORK_KEYS, bundled_configs
-from pcjax.config.checks import check_config
-from pcjax.models import NETWORKS
+from pcjax.config import base_config, bundled_configs, reference
+from pcjax.config.schema import check_config
 
 
 @pytest.mark.parametrize("name", bundled_configs())
@@ -18,10 +17,19 @@ def test_bundled_configs_are_valid(name):
     assert config.is_locked
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_config_defaults_are_the_networks_defaults(name):
-    defaults = {field.name: field.default for field in dataclasses.fields(NETWORKS[name])}
-    assert {key: defaults[key] for key in NETWORK_KEYS[name]} == NETWORK_KEYS[name]
+def test_the_reference_page_is_that_of_the_declarations():
+    page = Path(__file__).parent.parent / "docs/keys.md"
+    assert page.read_text("utf-8") == reference.page() + "\n"
+    assert "|  |" not in reference.page()  # Every key has a meaning.
+
+
+def test_another_name_brings_its_own_keys():
+    config = pcjax.load_config("demo", {"model.width": "7", "model.name": "hybrid"})
+    assert (config.model.width, config.model.global_widths) == (7, (128, 1024))
+    assert config.model.head_widths == (128, 64) and "transforms" not in config.model
+    config.model.name = "pointwise"
+    check_config(config)
+    assert config.model.to_dict() == base_config("synthetic", "pointwise").model.to_dict()
 
 
 def test_overrides_as_text():
@@ -36,11 +44,14 @@ def test_overrides_as_text():
     [
         ("train.epoch", "3", "Did you mean train.epochs"),
         ("train.epochs", "many", "train.epochs takes a value of type int"),
-        ("train.epochs", "0", "train.epochs must be positive"),
-        ("train.batch_size", "none", "train.batch_size must be positive"),
-        ("train.batch_size", "2", "too small for batch norm"),
+        ("train.epochs", "0", "train.epochs must be from 1 to 1,000,000"),
+        ("train.batch_size", "none", "train.batch_size must be from 1"),
+        ("data.num_points", "1000000000", "from 1 to 1,048,576"),
+        ("train.batch_size", "60000", "The limit is 33,554,432 points a batch"),
+        ("model.head_widths", "512,1000000", "each from 1 to 65,536"),
+        ("loss.extra", "{'a': 1}", "a dict of entries"),
         ("optimizer.name", "lion", "one of adam, adamw, sgd"),
-        ("model.name", "pointwise", "lacks model.activate_logits"),
+        ("model.name", "pointnett", "module:Name or one of pointnet"),
         ("model.head_widths", "'a',", "whole numbers"),
     ],
 )

@@ -1,24 +1,24 @@
 """The manual's commands and snippets run, and its links, config names and keys exist."""
 
-import contextlib
 import re
 import shlex
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 from helpers import tile, write_modelnet
 
 import pcjax
-from pcjax.config import DATASET_KEYS, NETWORK_KEYS, base_config, bundled_configs, flatten
-from pcjax.datasets.loading import LOADERS
-from pcjax.models import NETWORKS
+from pcjax.config import bundled_configs
+from pcjax.config.names import BUILT_IN
+from pcjax.config.schema import SECTIONS, section_keys
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("pcjax/bundled/*/*.md")]
-KEYS = {key for d in DATASET_KEYS for n in NETWORK_KEYS for key, _ in flatten(base_config(d, n))}
+NAMES = [(s, name) for s in ("data", "model") for name in BUILT_IN[s]] + [(s, "") for s in SECTIONS]
+KEYS = {"seed", *(f"{s}.{key}" for s, name in NAMES for key in section_keys(s, name))}
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,15 +30,40 @@ def test_page(page, tmp_path, monkeypatch):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-    assert set(re.findall(r"--config=(?:configs/)?([a-z0-9_]+)", text)) <= set(bundled_configs())
+    assert set(re.findall(r"--config=(?:configs/)?(?!my_)([a-z0-9_]+)", text)) <= set(
+        bundled_configs()
+    )
     assert set(re.findall(r"--config\.([a-z_.]+)=", text)) <= KEYS
     assert set(re.findall(r"`((?:data|train|loss|eval|augment)\.(?!csv)[a-z_]+)", text)) <= KEYS
     monkeypatch.chdir(tmp_path)
-    with contextlib.ExitStack() as stack:
-        for table in (NETWORKS, NETWORK_KEYS, LOADERS, DATASET_KEYS):  # Snippets add to them.
-            stack.enter_context(mock.patch.dict(table))
-        for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-            exec(snippet, {"__name__": __name__})
+    snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    for snippet in snippets:
+        # A snippet that starts with the name of a file is saved, for the later ones to import.
+        if named := re.match(r"# (\w+\.py)\n", snippet):
+            Path(named[1]).write_text(snippet, "utf-8")
+        exec(snippet, {"__name__": __name__})
+
+
+def commands_in(text):
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", text.replace("\\\n", ""), re.DOTALL))
+    lines = re.findall(r"^(?:pcjax|python -m pcjax.main) ([^#\n]*)", blocks, re.MULTILINE)
+    return list(dict.fromkeys(tuple(shlex.split(line)) for line in lines))
+
+
+def test_the_tutorial_goes_from_one_short_file_to_a_comparison(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = TUTORIAL.read_text("utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert len(code.splitlines()) < 60
+    Path("my_idea.py").write_text(code, "utf-8")
+    pcjax.write("chair.ply", pcjax.Cloud(np.eye(3)))
+    printed = {}
+    for words in commands_in(text):
+        short = ["--config.train.steps=20"] * (words[0] == "sweep")
+        status, printed[words[0]], err = run(*words, *short)
+        assert status == 0, err
+    first, second = (line.split("|") for line in printed["compare"].splitlines()[2:4])
+    assert first[2].strip() == second[2].strip() == "3" and "(" in second[3] and "(" not in first[3]
 
 
 def test_commands(run, scans, tmp_path, monkeypatch):
@@ -56,10 +81,7 @@ def test_commands(run, scans, tmp_path, monkeypatch):
     short = ["--config.train.steps=1", "--config.data.num_points=64", "--config.train.batch_size=4"]
     modelnet = f"--config.data.dir={write_modelnet(tmp_path / 'modelnet', points=64)}"
 
-    text = "".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", "")
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    lines = re.findall(r"^(?:pcjax|python -m pcjax.main) ([^#\n]*)", blocks, re.MULTILINE)
-    commands = dict.fromkeys(tuple(shlex.split(line)) for line in lines)
+    commands = commands_in("".join(page.read_text("utf-8") for page in PAGES if page != TUTORIAL))
     assert len(commands) > 12
     for words in commands:
         if words[0].startswith("--config="):

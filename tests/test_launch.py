@@ -1,105 +1,46 @@
-"""The scripts in launch/, and the results page."""
+"""The scripts in launch/."""
 
-import json
 import os
+import runpy
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import TINY, write_modelnet
 
 import pcjax
-from pcjax.config import flatten
-from pcjax.config.checks import check_config
-from pcjax.main import main
-from reproduction import command, figures, report, runs
-from reproduction.lines import Line, lines
-from reproduction.tables import TABLES
+from pcjax.config.schema import check_config
 
 LAUNCH = Path(__file__).parent.parent / "launch"
 
 
 def test_every_row_is_a_valid_config_and_differs_from_the_others():
-    for table in TABLES.values():
-        configs = [pcjax.load_config(row.config, row.overrides) for row in table.rows]
+    for table in runpy.run_path(LAUNCH / "reproduce")["TABLES"].values():
+        rows = map(str.split, table.values())
+        configs = [
+            pcjax.load_config(row[0], dict(key.split("=") for key in row[1:])) for row in rows
+        ]
         list(map(check_config, configs))
         assert len({config.to_json() for config in configs}) == len(configs)
 
 
-def test_the_results_page_is_that_of_the_records_and_they_are_of_todays_recipes():
-    assert (command.DOCS / "results.md").read_text("utf-8") == report.page(command.KEPT)
-    for record in report.read_records(command.KEPT):
-        config = pcjax.load_config(record["config"], {**record["overrides"], **record["budget"]})
-        today = json.loads(json.dumps(dict(flatten(config))))
-        changed = [
-            key for key, value in record["settings"].items() if today.get(key, value) != value
-        ]
-        assert not changed
-
-
-def test_a_table_goes_on_where_it_stopped_and_gives_mean_and_spread(tmp_path, monkeypatch, capsys):
-    trained, data = [], write_modelnet(tmp_path / "data", points=64)
-
-    def train(*words):
-        if len(trained) == 1 and not (tmp_path / "interrupted").exists():
-            (tmp_path / "interrupted").touch()
-            raise SystemExit(130)
-        trained.append(words)
-        assert main([*words, "--json"]) == 0
-
-    monkeypatch.setattr(runs, "_train", train)
-    small = runs.flags({**TINY, "model.transforms": False, "train.steps": 2})
-    words = ["modelnet40", "--only=modelnet_center", "--seeds=2", *small]
-    words += [f"--data={data}", f"--workdir={tmp_path}"]
-    with pytest.raises(SystemExit):
-        command.main(words)
-    assert command.main([*words, "--only=PointNet with center loss"]) == 0 and len(trained) == 2
-    first, second = (
-        100 * json.loads(path.read_text())["overall_accuracy"]
-        for path in tmp_path.glob("*/results.json")
+def test_a_row_of_a_table_is_trained_and_compared(tmp_path):
+    small = {**TINY, "model.transforms": False, "train.steps": 2}
+    words = ["modelnet40", "--seeds=1", f"--data={write_modelnet(tmp_path / 'data', points=64)}"]
+    command = [
+        sys.executable,
+        LAUNCH / "reproduce",
+        *words,
+        *(f"--config.{k}={v}" for k, v in small.items()),
+    ]
+    wrong, right = (
+        subprocess.run([*command, f"--only={row}"], cwd=tmp_path, capture_output=True, text=True)
+        for row in ("demo", "PointNet with center loss")
     )
-    out, table = capsys.readouterr().out, (tmp_path / "modelnet40.md").read_text("utf-8")
-    mean, spread = map(float, table.split("center loss | ")[1].split(" (89.95)")[0].split(" ± "))
-    assert (mean, spread) == pytest.approx(
-        ((first + second) / 2, abs(first - second) / 2**0.5), abs=0.02
-    )
-    assert "| PointNet | not run (89.2) |" in table and table in out and str(tmp_path) not in table
-    assert "not comparable: other data; 64 points, not 1,024; 2 steps, not 250 epochs" in table
-    assert (tmp_path / "modelnet40.png").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "data", "comparable"),
-    [
-        ("objectnn", "ObjectNN, with a test set of 427", True),
-        ("objectnn", "ObjectNN, with a test set of 42", False),
-        ("s3dis", "S3DIS, HDF5 blocks of 6 areas, tested on Area 6", True),
-        ("s3dis", "S3DIS rooms of 6 areas, tested on Area 5", False),
-        ("s3dis", "S3DIS rooms of 2 areas, tested on Area 6", False),
-    ],
-)
-def test_a_part_of_a_data_set_does_not_compare_with_the_paper(name, data, comparable):
-    line = Line(TABLES[name], TABLES[name].rows[0], [{"data": data, "budget": {}}])
-    assert line.departures == ([] if comparable else ["other data"])
-
-
-def test_every_table_with_a_record_is_drawn():
-    records = report.read_records(command.KEPT)
-    for table in TABLES.values():
-        drawing = figures.figure(table, records)
-        assert (drawing is not None) == any(line.records for line in lines(table, records))
-
-
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        ("scenenn_classes", "scenenn_seg_76.zip"),
-        ("depth --config.model.layers=2", "model.layers is set by the table"),
-        ("order --only=demo", 'Its rows are "by coordinates", "Morton"'),
-    ],
-)
-def test_mistakes(words, message, capsys):
-    assert command.main(words.split()) == 2 and message in capsys.readouterr().err
+    assert wrong.returncode == 2 and "Its rows are: PointNet, " in wrong.stderr
+    assert right.returncode == 0 and "| base " in right.stdout, right.stderr
+    assert (tmp_path / "runs/reproduce/modelnet40.png").exists()
 
 
 def run_script(folder, *words, programs, **variables):

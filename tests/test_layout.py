@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import re
 from pathlib import Path
 
 import pcjax
@@ -8,15 +9,17 @@ import pcjax
 # A module may import from its own line and from those below it.
 LAYERS = """
 main
-commands
-training reports
-plots scene_plots viewer
-inference config_rules
+cli
+experiments
+training export
+tasks
+plots
+losses
 models
-data
-runtime parallel cluster io config
-ops losses metrics
-allocator cache files errors
+datasets
+runtime geometry config
+io ops
+errors
 """.split("\n")
 
 
@@ -30,3 +33,13 @@ def test_imports_point_down_the_layers():
                 for alias in node.names:
                     other = f"{node.module}.{alias.name}".split(".")[1]
                     assert levels[other] >= levels[own], f"{path} imports {other}"
+
+
+def test_training_export_and_commands_never_import_a_task():
+    root = Path(pcjax.__file__).parent
+    for path in (
+        p
+        for name in ("training", "export", "cli", "experiments")
+        for p in root.glob(f"{name}/*.py")
+    ):
+        assert not re.search(r"tasks\.(classification|segmentation)", path.read_text("utf-8")), path

@@ -9,14 +9,19 @@ from pcjax.cli import flags, saved_model
 from pcjax.cli.flags import Flag, Given
 from pcjax.errors import InputError
 
-FLAGS = (*flags.MODEL, Flag("output", Path, "the file to write", True), flags.OVERWRITE, *flags.FILES)
+FLAGS = (
+    *flags.MODEL,
+    Flag("output", Path, "the file to write", True),
+    flags.OVERWRITE,
+    *flags.FILES,
+)
 
 
 def run(given: Given, words: list[str]) -> int:
     import numpy as np
 
     from pcjax.io.files import replacing
-    from pcjax.io.formats import find_inputs
+    from pcjax.io.inputs import find_inputs
 
     files, output = [file for file, _ in find_inputs(flags.only_paths(words))], given["output"]
     outputs, failures = saved_model.outputs(given, files), saved_model.Failures()

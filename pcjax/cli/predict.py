@@ -23,7 +23,7 @@ FLAGS = (
 
 
 def run(given: Given, words: list[str]) -> int:
-    from pcjax.io.formats import find_inputs
+    from pcjax.io.inputs import find_inputs
 
     found, failures = find_inputs(flags.only_paths(words)), saved_model.Failures()
     model = saved_model.load(given, 0 if "similar" in given else len(found))

@@ -36,7 +36,9 @@ def outputs(given: Given, inputs: Sequence[Path] = ()) -> "Outputs":
 
     folder = model_folder(given["model"])
     own = [folder / "model.json", folder / "weights.npz"]
-    own += [folder.resolve().parent / name for name in ("config.json", "results.json", "metrics.jsonl")]
+    own += [
+        folder.resolve().parent / name for name in ("config.json", "results.json", "metrics.jsonl")
+    ]
     return Outputs([*inputs, *own], given.get("overwrite", False))
 
 
@@ -46,7 +48,9 @@ def task_flags(given: Given, model: "Model", method: Callable[..., object]) -> G
 
     passed = {name: value for name, value in given.items() if name not in OWN_FLAGS}
     if foreign := [name for name in passed if not takes(method, name)]:
-        raise InputError(f"--{foreign[0]} does not apply to {given['model']}, which is for {model.task}.")
+        raise InputError(
+            f"--{foreign[0]} does not apply to {given['model']}, which is for {model.task}."
+        )
     return passed
 
 

@@ -1,5 +1,7 @@
 """Making a config: from the defaults, from a file, or from a run's record."""
 
+import functools
+import operator
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -82,6 +84,10 @@ def override(config: ConfigDict, overrides: Mapping[str, object]) -> ConfigDict:
         # The keys within an entry of `extra` are as free as the code that takes them.
         keys = {name: Key(object, None) for name, _ in flatten(config)} | config_keys(config)
         check_key(label, keys)
-        with config.ignore_type():
-            config[label] = keys[label].parse(label, overrides[label])
+        *path, last = label.split(".")
+        with (
+            config.unlocked(),
+            (inner := functools.reduce(operator.getitem, path, config)).ignore_type(),
+        ):
+            inner[last] = keys[label].parse(label, overrides[label])
     return config.lock()

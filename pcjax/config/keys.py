@@ -52,7 +52,7 @@ WIDTH, DILATION = between(1, 2**16), between(1, 1024)
 
 def key(default: object, meaning: str, rule: Rule | None = None) -> Any:
     """A field of a dataclass or Flax module. A subclass may give it another default."""
-    metadata = {"meaning": meaning, "rule": rule}
+    metadata = {"key": (meaning, rule)}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -75,12 +75,16 @@ class Key(NamedTuple):
         if isinstance(value, str):
             words = {"true": True, "false": False, "none": None}
             try:
-                parsed = words[text] if (text := value.lower()) in words else ast.literal_eval(value)
+                parsed = (
+                    words[text] if (text := value.lower()) in words else ast.literal_eval(value)
+                )
             except (ValueError, SyntaxError):
                 parsed = () if self.kind is tuple and not value else value
         if self.kind is tuple and parsed is not None:
             return as_tuples(parsed if isinstance(parsed, list | tuple) else [parsed])
-        if isinstance(parsed, int) and (self.kind is float or (self.kind is bool and 0 <= parsed < 2)):
+        if isinstance(parsed, int) and (
+            self.kind is float or (self.kind is bool and 0 <= parsed < 2)
+        ):
             return self.kind(parsed)
         if parsed is not None and not isinstance(parsed, self.kind):
             raise InputError(f"{name} takes a value of type {self.kind.__name__}, not {value!r}.")
@@ -111,10 +115,11 @@ def _storable(value: object) -> bool:
 def declared_keys(owner: type) -> dict[str, Key]:
     """The fields of a dataclass or Flax module. One whose default JSON cannot hold is no key."""
     keys = {}
+    set_by_caller = ("parent", "name", "classes") if hasattr(owner, "apply") else ()
     for field in dataclasses.fields(owner):
         default = field.default_factory() if callable(field.default_factory) else field.default
         required, default = default is dataclasses.MISSING, as_tuples(default)
-        if field.name in ("parent", "name", "classes") or not (required or _storable(default)):
+        if field.name in set_by_caller or not (required or _storable(default)):
             continue
         default = None if required else default
         hints = [typing.get_origin(h) or h for h in (field.type, *typing.get_args(field.type))]
@@ -123,7 +128,7 @@ def declared_keys(owner: type) -> dict[str, Key]:
             kind = next((hint for hint in hints if hint in KINDS), object)
         inherited = (vars(base).get("__dataclass_fields__", {}) for base in owner.__mro__)
         notes = [fields[field.name].metadata for fields in inherited if field.name in fields]
-        note = next((note for note in notes if "meaning" in note), {"meaning": "", "rule": None})
+        meaning, rule = next((note["key"] for note in notes if "key" in note), ("", None))
         optional = type(None) in hints or (default is None and not required)
-        keys[field.name] = Key(kind, default, optional, note["meaning"], note["rule"])
+        keys[field.name] = Key(kind, default, optional, meaning, rule)
     return keys

@@ -50,7 +50,7 @@ BUILT_IN = MappingProxyType(
 
 
 def search_current_folder() -> None:
-    """Lets imports find the user's modules, as `python -m` does and an installed command does not."""
+    """Lets imports find the user's modules. An installed command would not look there."""
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     importlib.invalidate_caches()

@@ -15,8 +15,8 @@ INTRODUCTION = f"""# Config keys
 Set any key with `--config.KEY=VALUE`. The defaults here are those of `base_config`, which each
 [config](configs.md) changes. `pcjax train --config=NAME --help` shows one config's values.
 
-A value outside its range is refused before any work. So is a batch of over {MAX_BATCH_POINTS:,} points,
-and a network of over a billion parameters.
+A value outside its range is refused before any work. So is a batch of over
+{MAX_BATCH_POINTS:,} points, and a network of over a billion parameters.
 
 `python -m pcjax.config.reference` writes this page from the declarations in the code."""
 
@@ -31,7 +31,10 @@ def help_text(keys: Mapping[str, Key], values: Mapping[str, object]) -> str:
     return "\n".join(
         f"  --config.{label}={values.get(label, key.default)!r}\n"
         + textwrap.fill(
-            f"{key.meaning} ({_allowed(key)})".strip(), 100, initial_indent=indent, subsequent_indent=indent
+            f"{key.meaning} ({_allowed(key)})".strip(),
+            100,
+            initial_indent=indent,
+            subsequent_indent=indent,
         )
         for label, key in keys.items()
     )
@@ -60,7 +63,9 @@ def page() -> str:
         groups: dict[tuple[str, ...], dict[str, Key]] = {}
         for (label, _), (key, names) in users.items():
             groups.setdefault(tuple(names), {})[label] = key
-        tables.append(f"## `{section}`\n\n`{section}.name`: {section_keys(section, name)['name'].meaning}")
+        tables.append(
+            f"## `{section}`\n\n`{section}.name`: {section_keys(section, name)['name'].meaning}"
+        )
         for group in sorted(groups, key=len, reverse=True):
             title = "all" if len(group) == len(BUILT_IN[section]) else ", ".join(group)
             tables.append(_table(f"### For {title}", groups[group]))

@@ -38,7 +38,12 @@ def key_owner(section: str, name: str) -> type:
     if section == "data" and callable(found):
         parameters = inspect.signature(found, eval_str=True).parameters.values()
         hints = [parameter.annotation for parameter in parameters][:1]
-        return [*filter(dataclasses.is_dataclass, hints), resolve("", "pcjax.datasets:DataKeys")][0]
+        base = resolve("", "pcjax.datasets:DataKeys")
+        return (
+            hints[0]
+            if hints and isinstance(hints[0], type) and issubclass(hints[0], base)
+            else base
+        )
     if not (dataclasses.is_dataclass(found) and "classes" in found.__dataclass_fields__):
         raise InputError(f"{section}.name is {name}, which is no Flax module with a field classes.")
     return found  # type: ignore[return-value]

@@ -56,7 +56,9 @@ def _change_vectors(
     return batch._replace(points=points, features=features)
 
 
-def turn_clouds(batch: Batch, angles: Float[Array, " batch"], preprocessing: Preprocessing) -> Batch:
+def turn_clouds(
+    batch: Batch, angles: Float[Array, " batch"], preprocessing: Preprocessing
+) -> Batch:
     """Turns each cloud, with its normals, about the up axis."""
     turned = functools.partial(turn, angles=angles, up=preprocessing.network_up)
     return _change_vectors(batch, preprocessing, turned(jnp.asarray(batch.points)), turned)
@@ -120,7 +122,7 @@ def augment(
     axis_name: AxisName = None,
 ) -> Batch:
     """Applies the config's `augment` to one device's share of a batch."""
-    chosen = [
+    chosen: list[tuple[object, str, dict]] = [
         (settings.scale != (1, 1), "scale", {"ends": settings.scale}),
         (settings.symmetries, "symmetries", {}),
         (settings.rotate, "rotate", {}),

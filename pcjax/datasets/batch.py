@@ -131,7 +131,9 @@ def training_batch(
     batch = source.batch(np.array(positions), seeds)
     if points is None:
         return batch
-    keys = np.stack([np.random.default_rng([*own, 1]).random(batch.points.shape[1]) for own in seeds])
+    keys = np.stack(
+        [np.random.default_rng([*own, 1]).random(batch.points.shape[1]) for own in seeds]
+    )
     keys = keys if batch.mask is None else keys - batch.mask
     chosen = np.arange(len(keys))[:, None], np.argsort(keys)[:, :points]
     return Batch(*(x if x is None or x.ndim == 1 else x[chosen] for x in batch))

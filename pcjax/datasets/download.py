@@ -7,8 +7,9 @@ import time
 import zipfile
 import zlib
 from collections.abc import Callable
+from io import BufferedRandom
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import tqdm.auto
 
@@ -56,7 +57,7 @@ def fetch(archive: Archive, check: Callable[[Path], object]) -> Path:
     return built_once(placed.with_suffix(""), write)
 
 
-def _download(archive: Archive, file: BinaryIO, placed: Path) -> BinaryIO:
+def _download(archive: Archive, file: BufferedRandom, placed: Path) -> BufferedRandom:
     import requests  # Slow to import, and seldom needed.
 
     failures = {}
@@ -70,12 +71,17 @@ def _download(archive: Archive, file: BinaryIO, placed: Path) -> BinaryIO:
                 _continue(url, file, archive.most_bytes)
             except requests.RequestException as error:
                 failures[url] = f"{type(error).__name__}: {str(error)[:160]}"
-                if error.response is not None and error.response.status_code in (401, 403, 404, 410):
+                if error.response is not None and error.response.status_code in (
+                    401,
+                    403,
+                    404,
+                    410,
+                ):
                     break
                 continue
             size = file.tell()
             file.seek(0)
-            if hashlib.file_digest(file, algorithm).hexdigest() == expected:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, algorithm).hexdigest() == expected:
                 return file
             failures[url] = f"its {size:,} bytes do not match the {algorithm} checksum"
             file.truncate(0)
@@ -85,7 +91,7 @@ def _download(archive: Archive, file: BinaryIO, placed: Path) -> BinaryIO:
     )
 
 
-def _continue(url: str, file: BinaryIO, most_bytes: int) -> None:
+def _continue(url: str, file: BufferedRandom, most_bytes: int) -> None:
     """Adds what the file still lacks, or starts over if the server cannot send a part."""
     import requests
 
@@ -95,7 +101,9 @@ def _continue(url: str, file: BinaryIO, most_bytes: int) -> None:
         response.raise_for_status()
         if response.status_code != requests.codes.partial_content:
             start = file.seek(file.truncate(0))
-        bar = tqdm.auto.tqdm(total=most_bytes, initial=start, unit="B", unit_scale=True, disable=None)
+        bar = tqdm.auto.tqdm(
+            total=most_bytes, initial=start, unit="B", unit_scale=True, disable=None
+        )
         with bar:
             for piece in response.iter_content(1 << 16):
                 bar.update(file.write(piece))

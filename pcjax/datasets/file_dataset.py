@@ -108,7 +108,9 @@ class Listing:
         return problems
 
 
-def read_examples(listing: Listing, classes: Sequence[str], request: Request) -> tuple[Source, Samples]:
+def read_examples(
+    listing: Listing, classes: Sequence[str], request: Request
+) -> tuple[Source, Samples]:
     """The listing's sampled rows, not yet normalised."""
     samples = sample_files([example.path for example in listing.examples], request)
     codes = {name: code for code, name in enumerate(classes)}
@@ -136,7 +138,7 @@ def _assign(
 def _leave_out_twins(
     listing: Listing, source: Source, samples: Samples, splits: np.ndarray, columns: str
 ) -> int:
-    """Takes each held-out copy of an object that is learnt from out of `splits`, and counts them."""
+    """Marks in `splits` each held-out copy of an object that is learnt from, and counts them."""
     paths = [example.path for example in listing.examples]
 
     def points_of(file: int) -> np.ndarray:

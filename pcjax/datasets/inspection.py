@@ -11,12 +11,12 @@ import tqdm.auto
 
 from pcjax.datasets import folder
 from pcjax.datasets.loading import load_dataset, recognize
-from pcjax.geometry.features import OPTIONAL_FIELDS
-from pcjax.datasets.splits import SPLITS
 from pcjax.datasets.scenes import folder as scene_folder
 from pcjax.datasets.scenes.survey import survey
+from pcjax.datasets.splits import SPLITS
 from pcjax.errors import InputError
 from pcjax.geometry import sampling
+from pcjax.geometry.features import OPTIONAL_FIELDS
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import UNNAMED
 from pcjax.io.formats import CLASS_NAMES, find_files, naming, read
@@ -73,9 +73,7 @@ def _describe_benchmark(report: Report, root: Path, name: str) -> None:
 def _holds_scenes(root: Path) -> bool:
     """Objects lie in class folders. Scenes lie in the folder itself, or in its split folders."""
     parents = {path.parent.relative_to(root).parts for path in find_files(root)}
-    flat = all(
-        len(parts) < 2 and {p.lower() for p in parts} <= {*SPLITS} for parts in parents
-    )
+    flat = all(len(parts) < 2 and {p.lower() for p in parts} <= {*SPLITS} for parts in parents)
     return bool(parents) and (flat or (root / CLASS_NAMES).is_file())
 
 

@@ -11,7 +11,9 @@ CANDIDATES = 4
 SAME_FORM = 0.05
 
 
-def _candidates(sketches: Sketch, held: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, int]]:
+def _candidates(
+    sketches: Sketch, held: np.ndarray, others: np.ndarray
+) -> Iterator[tuple[int, int]]:
     """Pairs of like form and equal count, and pairs of which one box lies in the other."""
     from scipy.spatial import KDTree  # Slow to import.
 
@@ -28,7 +30,9 @@ def _candidates(sketches: Sketch, held: np.ndarray, others: np.ndarray) -> Itera
     excess, slack = boxes[near] - boxes[own], sketches.step[near] + sketches.step[own]
     nested = (excess.max(-1) <= slack) | (excess.min(-1) >= -slack)
     rows, columns = np.nonzero(np.hstack([close, nested]))
-    return iter(dict.fromkeys(zip(held[rows], np.hstack([alike, near])[rows, columns], strict=True)))
+    return iter(
+        dict.fromkeys(zip(held[rows], np.hstack([alike, near])[rows, columns], strict=True))
+    )
 
 
 def find_twins(

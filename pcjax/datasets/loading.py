@@ -28,7 +28,9 @@ def recognize(root: Path) -> str:
     return "objectnn" if any(b"fullId" in path.read_bytes()[:99] for path in lists) else "folder"
 
 
-def load_dataset(data: Mapping[str, object], seed: int, like: Preprocessing | None = None) -> Dataset:
+def load_dataset(
+    data: Mapping[str, object], seed: int, like: Preprocessing | None = None
+) -> Dataset:
     """Calls the loader that `data["name"]` names. Keys that `data` lacks have their defaults.
 
     A loader takes as many of these as it needs: its settings, the seed of its splits, and `like`,

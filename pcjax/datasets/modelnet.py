@@ -49,13 +49,17 @@ def layout_of(root: Path) -> tuple[str, Path] | None:
     return None
 
 
-def load(settings: ModelNetKeys, seed: int, like: Preprocessing | None = None, name: str = "modelnet40") -> Dataset[Source]:
+def load(
+    settings: ModelNetKeys, seed: int, like: Preprocessing | None = None, name: str = "modelnet40"
+) -> Dataset[Source]:
     """The data set in `data.dir`, or the downloaded HDF5 release if that is empty."""
     root = Path(settings.dir) if settings.dir else download.fetch(ARCHIVE, _check_release)
     layout = layout_of(root)
     if layout is None or layout[0] == "resampled":
         listing = _resampled(layout[1], name) if layout else _raw_meshes(root)
-        return file_dataset.build(dataclasses.replace(listing, benchmark=True), settings, seed, like)
+        return file_dataset.build(
+            dataclasses.replace(listing, benchmark=True), settings, seed, like
+        )
     if settings.features:
         raise InputError("data.features is set, but the HDF5 layout is read as xyz alone.")
     return _read(layout[1], settings.num_points)

@@ -22,7 +22,9 @@ def _labelled_rows(lists: list[Path]) -> list[dict[str, str]]:
     return []
 
 
-def load(settings: file_dataset.ColumnKeys, seed: int, like: Preprocessing | None = None) -> Dataset:
+def load(
+    settings: file_dataset.ColumnKeys, seed: int, like: Preprocessing | None = None
+) -> Dataset:
     """Lists and meshes may be anywhere below `data.dir`. A mesh is named by its id."""
     root = settings.folder()
     files = find_files(root)

@@ -99,5 +99,7 @@ def _prepare(folder: Path, paths: Sequence[Path], request: Request) -> None:
                 keep = [True] * 3 + [n in shared for n in names for _ in range(WIDTHS.get(n, 1))]
                 rows = np.frombuffer(spool.read(4 * num_points * len(keep)), np.float32)
                 file.write(rows.reshape(num_points, -1)[:, keep].astype("<f4").tobytes())
-    np.savez(folder / "sketches.npz", **Sketch(*map(np.array, zip(*sketches, strict=True)))._asdict())
+    np.savez(
+        folder / "sketches.npz", **Sketch(*map(np.array, zip(*sketches, strict=True)))._asdict()
+    )
     write_json(folder / "record.json", {**record, "counts": counts, "fields": shared})

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from pcjax.config.keys import between, key
-from pcjax.errors import InputError
 from pcjax.datasets.batch import Source
 from pcjax.datasets.dataset import DataKeys, Dataset
+from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
 
 CLASSES = ("box", "cone", "cylinder", "helix", "pyramid", "sphere", "table", "torus")

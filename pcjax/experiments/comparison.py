@@ -50,7 +50,9 @@ def _read(folder: Path) -> Finished | None:
 def _run_folders(path: Path) -> list[Path]:
     if any((path / name).is_file() for name in ("results.json", "metrics.jsonl")):
         return [path]
-    return [run for inner in sorted(path.iterdir()) if inner.is_dir() for run in _run_folders(inner)]
+    return [
+        run for inner in sorted(path.iterdir()) if inner.is_dir() for run in _run_folders(inner)
+    ]
 
 
 def gather(paths: Sequence[Path]) -> list[list[Finished]]:
@@ -62,7 +64,9 @@ def gather(paths: Sequence[Path]) -> list[list[Finished]]:
         for run in found:
             seeds = settings.setdefault(json.dumps(run.setting, sort_keys=True), {})
             if not (first := seeds.setdefault(run.seed, run)).folder.samefile(run.folder):
-                log.warning("%s has the setting and seed of %s, and is left out.", run.folder, first.folder)
+                log.warning(
+                    "%s has the setting and seed of %s, and is left out.", run.folder, first.folder
+                )
     return [list(seeds.values()) for seeds in settings.values()]
 
 
@@ -79,21 +83,44 @@ def table(settings: Sequence[Sequence[Finished]]) -> list[metrics.Scores]:
     labels = dict.fromkeys(label for runs in settings for label in runs[0].setting)
     values = {k: [runs[0].setting[k] for runs in settings if k in runs[0].setting] for k in labels}
     varied = [k for k in labels if any(value != values[k][0] for value in values[k])]
-    varied += [k for k in labels if ".extra." in k and k.endswith(".name") and len(values[k]) < len(settings)]
+    varied += [
+        k
+        for k in labels
+        if ".extra." in k and k.endswith(".name") and len(values[k]) < len(settings)
+    ]
     base, rows = {run.seed: run for run in settings[0]}, []
     for runs in settings:
         setting = {label: runs[0].setting[label] for label in varied if label in runs[0].setting}
-        row = {"setting": setting, "seeds": [run.seed for run in runs], "interval": {}, "difference": {}}
-        pairs = [(run, base[run.seed]) for run in runs if run.seed in base and runs is not settings[0]]
+        row: metrics.Scores = {
+            "setting": setting,
+            "seeds": [run.seed for run in runs],
+            "interval": {},
+            "difference": {},
+        }
+        pairs = [
+            (run, base[run.seed]) for run in runs if run.seed in base and runs is not settings[0]
+        ]
         pairs = [(run, other) for run, other in pairs if run.fingerprint == other.fingerprint]
         for name in SCORES:
-            if None in (scores := [run.results.get(name) for run in runs]):
+            if any(run.results.get(name) is None for run in runs):
                 continue
-            row[name], row["interval"][name] = mean_and_interval(scores)
-            if gains := [a.results[name] - b.results[name] for a, b in pairs if b.results.get(name) is not None]:
+            row[name], row["interval"][name] = mean_and_interval(
+                [run.results[name] for run in runs]
+            )
+            if gains := [
+                a.results[name] - b.results[name]
+                for a, b in pairs
+                if b.results.get(name) is not None
+            ]:
                 mean, interval = mean_and_interval(gains)
                 row["difference"][name] = {"mean": mean, "interval": interval, "pairs": len(gains)}
-        rows.append({**row, "protocol": runs[0].results["protocol"], "runs": [str(run.folder) for run in runs]})
+        rows.append(
+            {
+                **row,
+                "protocol": runs[0].results["protocol"],
+                "runs": [str(run.folder) for run in runs],
+            }
+        )
     return rows
 
 
@@ -101,6 +128,9 @@ def curves(runs: Sequence[Finished]) -> dict[str, dict[int, float]]:
     """For each split that was logged, the mean accuracy over these runs at each step."""
     found: dict[str, dict[int, list[float]]] = {}
     for row in (row for run in runs for row in read_rows(run.folder)):
-        accuracy = row.get("overall_accuracy", row.get("accuracy"))
+        accuracy = row["accuracy" if row["split"] == "train" else "overall_accuracy"]
         found.setdefault(row["split"], {}).setdefault(row["step"], []).append(accuracy)
-    return {split: {step: float(np.mean(v)) for step, v in sorted(steps.items())} for split, steps in found.items()}
+    return {
+        split: {step: float(np.mean(v)) for step, v in sorted(steps.items())}
+        for split, steps in found.items()
+    }

@@ -50,9 +50,11 @@ def _values(listed: str) -> list[str]:
     return list(dict.fromkeys(map(str.strip, values)))
 
 
-def grid(config: str, fixed: Mapping[str, str], vary: Sequence[str], seeds: int, folder: Path) -> list[Run]:
+def grid(
+    config: str, fixed: Mapping[str, str], vary: Sequence[str], seeds: int, folder: Path
+) -> list[Run]:
     """Every combination of the values in `vary`, seed by seed. Each is checked before any runs."""
-    axes = {}
+    axes: dict[str, list[str]] = {}
     for axis in vary:
         label, equals, listed = axis.removeprefix("config.").partition("=")
         if not equals or label in (*axes, *fixed, "seed"):
@@ -82,11 +84,13 @@ def _start(run: Run, slot: slots.Slot, trust_code: bool) -> subprocess.Popen:
 
 
 def train_all(runs: Sequence[Run], jobs: int | None = None, trust_code: bool = False) -> int:
-    """Trains or resumes each run, and returns an exit status. One failure does not stop the rest."""
+    """Trains or resumes each run, and returns an exit status. A failure stops no other run."""
     waiting, free = list(reversed(runs)), slots.divide(min(jobs or len(runs), len(runs)))
     running: dict[subprocess.Popen, tuple[Run, slots.Slot]] = {}
     failed = 0
-    log.info("%d runs, %d at a time. Each prints to the file .log in its folder.", len(runs), len(free))
+    log.info(
+        "%d runs, %d at a time. Each prints to the file .log in its folder.", len(runs), len(free)
+    )
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
             previous = signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -103,10 +107,19 @@ def train_all(runs: Sequence[Run], jobs: int | None = None, trust_code: bool = F
                 printed = run.log_file.read_text("utf-8", "replace")
                 if process.returncode:
                     failed += 1
-                    log.error("%s failed:\n  %s", run.folder, "\n  ".join(printed.splitlines()[-LOG_LINES:]))
+                    log.error(
+                        "%s failed:\n  %s",
+                        run.folder,
+                        "\n  ".join(printed.splitlines()[-LOG_LINES:]),
+                    )
                 else:
                     score = re.search(r"Overall accuracy +(\S+)", printed)
-                    log.info("%s: %s, %d to go", run.folder, score and score[1], len(waiting) + len(running))
+                    log.info(
+                        "%s: %s, %d to go",
+                        run.folder,
+                        score and score[1],
+                        len(waiting) + len(running),
+                    )
     if failed:
         log.error("%d of %d runs failed.", failed, len(runs))
     return 2 if failed else 0

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pcjax.ops.search import MAX_PAIRS
 from pcjax import models
 from pcjax.datasets.batch import Batch, Source
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import width
 from pcjax.io.files import replacing, write_json
+from pcjax.ops.search import MAX_PAIRS
 from pcjax.tasks.model import Model
 
 PLATFORMS = ("cpu", "cuda")
@@ -38,7 +38,9 @@ def export(model: Model, path: str | Path) -> None:
     def apply(rows: jax.Array, mask: jax.Array | None = None) -> models.calling.Applied:
         batch = Batch(rows[..., :3], rows[..., 3:], mask, None, None)
         # Any two points may be neighbours, so this capacity cannot overflow.
-        return models.apply(network, model.variables, batch, within=models.Context(min(most**2, MAX_PAIRS - 1)))
+        return models.apply(
+            network, model.variables, batch, within=models.Context(min(most**2, MAX_PAIRS - 1))
+        )
 
     example = jax.ShapeDtypeStruct((1, most, 3 + width(settings.features)), "f4")
     searches = jax.eval_shape(apply, example).pairs is not None

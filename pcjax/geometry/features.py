@@ -15,7 +15,7 @@ FAR_FROM_TRAINING = 3  # standard deviations
 
 def check_feature(cloud: Cloud, name: str) -> None:
     """Refuses a cloud that lacks a field that a network needs."""
-    if not cloud.has(name):
+    if not cloud.has(name) and name not in cloud.refusals:
         unnamed = any(field.startswith(UNNAMED) for field in cloud.fields)
         present = ", ".join(["xyz", *filter(cloud.has, cloud.fields)])
         raise InputError(

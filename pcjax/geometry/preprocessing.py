@@ -124,7 +124,11 @@ class Preprocessing:
         channels = slice(first, first + WIDTHS.get(name, 1))
         return float(np.mean(self.means[channels])), float(np.mean(self.scales[channels]))
 
-    def normalize(self, rows: Float[Array, "batch points channels"], mask: Bool[np.ndarray, "batch points"] | None = None) -> Array:
+    def normalize(
+        self,
+        rows: Float[Array, "batch points channels"],
+        mask: Bool[np.ndarray, "batch points"] | None = None,
+    ) -> Array:
         """From xyz in the files' unit and the `fields`, to xyz and the features. NumPy or JAX."""
         xp = rows.__array_namespace__()
         real = xp.ones_like(rows[..., :1]) if mask is None else mask[..., None].astype(rows.dtype)

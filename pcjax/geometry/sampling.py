@@ -34,7 +34,10 @@ def _on_surface(
     # One draw in each equal share of the area: more even than independent draws.
     targets = (rng.permutation(count) + rng.random(count)) / count * areas.sum()
     chosen = np.searchsorted(areas.cumsum(), targets, "right").clip(max=np.flatnonzero(areas)[-1])
-    weights, flat = rng.dirichlet(np.ones(3), count)[..., None], normals[chosen] / areas[chosen, None]
+    weights, flat = (
+        rng.dirichlet(np.ones(3), count)[..., None],
+        normals[chosen] / areas[chosen, None],
+    )
     return np.hstack([flat if t is None else (t[faces[chosen]] * weights).sum(1) for t in tables])
 
 

@@ -63,7 +63,9 @@ def _local_points(cloud: Cloud, finite: np.ndarray, up: str, unit: float, scale:
     return points, extent
 
 
-def prepare(cloud: Cloud, settings: Preprocessing, up: str, thin: bool, scale: float = 1.0) -> Scene:
+def prepare(
+    cloud: Cloud, settings: Preprocessing, up: str, thin: bool, scale: float = 1.0
+) -> Scene:
     """With `thin`, the first point of each voxel stands for the rest. `scale` converts the unit."""
     blocks, fields = settings.blocks, settings.fields
     assert blocks is not None

@@ -191,11 +191,12 @@ def write(path: str | Path, cloud: Cloud) -> None:
 
 
 def entries(folder: Path) -> list[Path]:
-    """A folder's subfolders and readable files, without hidden files, READMEs and the like."""
+    """A folder's subfolders and readable files, without hidden files, READMEs and runs."""
 
     def is_data(path: Path) -> bool:
         if path.is_dir():
-            return not path.name.startswith(".") and path.name != "__MACOSX"
+            is_run = (path / "config.json").exists() and (path / "metrics.jsonl").exists()
+            return not (is_run or path.name.startswith(".") or path.name == "__MACOSX")
         return path.suffix.lower() in READERS and not NOT_DATA.fullmatch(path.name)
 
     return sorted(filter(is_data, folder.iterdir()))

@@ -25,7 +25,9 @@ LOG_COLUMNS = ("step", "split", "loss", "accuracy", "learning_rate", "clouds_per
 class LossKeys:
     """The keys of `loss`."""
 
-    center_weight: float = key(0.0, "λ, on half the mean squared distance to the centre.", NOT_NEGATIVE)
+    center_weight: float = key(
+        0.0, "λ, on half the mean squared distance to the centre.", NOT_NEGATIVE
+    )
     center_rate: float = key(0.3, "α, the rate at which the centres move.", between(0, 1))
     label_smoothing: float = key(0.0, "The share of a target spread over all classes.", FRACTION)
     class_weights: str = key(
@@ -54,13 +56,15 @@ def _term(label: str, name: str, weight: float = 1.0, **options: object) -> Term
     return Term(weight, bound() if isinstance(found, type) else bound)
 
 
-def _call(function: Callable, output: Output, batch: Batch, state: tuple, axis_name: AxisName) -> PyTree:
+def _call(
+    function: Callable, output: Output, batch: Batch, state: tuple, axis_name: AxisName
+) -> PyTree:
     if takes(function, "axis_name"):
         return function(output, batch, *state, axis_name=axis_name)
     return function(*whole_batch((output, batch), axis_name), *state)
 
 
-def _joined(values: dict[str, Array], more: Mapping[str, Array]) -> dict[str, Array]:
+def _joined[Value](values: dict[str, Value], more: Mapping[str, Value]) -> dict[str, Value]:
     if taken := set(more) & {*values, *LOG_COLUMNS}:
         raise InputError(f"The log already has a value named {min(taken)}. Choose another name.")
     return {**values, **more}
@@ -73,7 +77,10 @@ class Objective:
         self, settings: LossKeys, keep_centers: bool, class_weights: np.ndarray | None = None
     ) -> None:
         entries: dict[str, dict[str, Any]] = {
-            "cross_entropy": {"smoothing": settings.label_smoothing, "class_weights": class_weights},
+            "cross_entropy": {
+                "smoothing": settings.label_smoothing,
+                "class_weights": class_weights,
+            },
             CENTERS: {"weight": settings.center_weight, "rate": settings.center_rate},
             "orthogonality": {"weight": settings.orthogonality_weight},
         }
@@ -101,9 +108,15 @@ class Objective:
                 raise InputError(f"The loss term {label} must return one number, such as a mean.")
             values[label] = jnp.asarray(value)
         sown, metrics = mean_devices((applied.losses, applied.metrics), axis_name)
-        loss = sum((self.terms[label].weight * v for label, v in values.items()), sum(sown.values()))
+        loss = sum(
+            (self.terms[label].weight * v for label, v in values.items()), sum(sown.values())
+        )
         accuracy = terms.accuracy(applied.output, batch, axis_name=axis_name)
-        return {"loss": loss, "accuracy": accuracy, **_joined(_joined(values, sown), metrics)}
+        return {
+            "loss": jnp.asarray(loss),
+            "accuracy": accuracy,
+            **_joined(_joined(values, sown), metrics),
+        }
 
     def update(
         self, output: Output, batch: Batch, states: dict[str, PyTree], axis_name: AxisName

@@ -53,7 +53,9 @@ def cross_entropy(
     """The mean over the labelled rows."""
     logits, _, labels = labelled_rows(output, batch)
     weights = 1 if class_weights is None else jnp.asarray(class_weights)[labels]
-    return _mean(losses.cross_entropy(logits, labels, smoothing), (labels >= 0) * weights, axis_name)
+    return _mean(
+        losses.cross_entropy(logits, labels, smoothing), (labels >= 0) * weights, axis_name
+    )
 
 
 def orthogonality(output: Output, batch: Batch, *, axis_name: AxisName) -> Scalar | None:

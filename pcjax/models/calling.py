@@ -56,7 +56,7 @@ class Applied(NamedTuple):
     pairs: Int[Array, ""] | None  # the capacity that was needed; None with no neighbour search
 
 
-_context = contextvars.ContextVar("context", default=Context())  # noqa: B039 (it is immutable)
+_context = contextvars.ContextVar("context", default=Context())
 
 
 def context() -> Context:
@@ -108,7 +108,7 @@ def apply(
     variables: VariableDict,
     batch: Batch,
     key: PRNGKeyArray | None = None,
-    within: Context = Context(),  # noqa: B008 (it is immutable)
+    within: Context = Context(),
 ) -> Applied:
     """With a `key` the network trains. Without one it is evaluated, and sees no labels."""
     training = key is not None
@@ -121,7 +121,9 @@ def apply(
         )
     losses, metrics, pairs = (changed.get(name, {}) for name in SOWN)
     needed = jnp.stack(found).max() if (found := jax.tree.leaves(pairs)) else None
-    return Applied(output, changed.get("batch_stats", {}), _by_name(losses), _by_name(metrics), needed)
+    return Applied(
+        output, changed.get("batch_stats", {}), _by_name(losses), _by_name(metrics), needed
+    )
 
 
 def initialize(network: nn.Module, batch: Batch, key: PRNGKeyArray) -> tuple[Output, VariableDict]:
@@ -134,9 +136,10 @@ def initialize(network: nn.Module, batch: Batch, key: PRNGKeyArray) -> tuple[Out
         raise InputError(f"{name} must return pcjax.models.Output(logits, embedding).")
     if output.logits.shape != wanted or output.embedding.shape[:-1] != wanted[:-1]:
         raise InputError(
-            f"The data has a label per {'point' if len(wanted) > 2 else 'cloud'}, so it needs logits "
-            f"{list(wanted)} and an embedding for each, but {name} gives {list(output.logits.shape)} "
-            f"and {list(output.embedding.shape)}. Check model.name and train.init_from."
+            f"The data has a label per {'point' if len(wanted) > 2 else 'cloud'}, so it needs "
+            f"logits {list(wanted)} and an embedding for each, but {name} gives "
+            f"{list(output.logits.shape)} and {list(output.embedding.shape)}. Check model.name "
+            "and train.init_from."
         )
     for other in set(variables) - {*STORED, *SOWN}:
         entries = jax.tree.leaves(variables[other], lambda entry: isinstance(entry, tuple))

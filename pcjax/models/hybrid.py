@@ -1,6 +1,5 @@
 """The hybrid networks: Pointwise CNN's cells see local shape, and PointNet's pool the whole."""
 
-
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +7,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from pcjax import ops
-from pcjax.datasets.batch import Batch
 from pcjax.config.keys import DILATION, POSITIVE, WIDTH, key, several
+from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output
 from pcjax.models.layers import DenseUnit, Dropout, Network, PointUnit, PooledUnit, glorot
 from pcjax.models.pointwise import NeighborCells
@@ -48,7 +47,9 @@ class HybridTrunk(Network):
     cell_size: float = key(0.12, "The side of each of a point's 27 cells.", POSITIVE)
     fine_shape: bool = key(True, "Amplifies small offsets and sees density. For clean shapes.")
     width: int = key(128, "Of the first layer and the residual blocks.", WIDTH)
-    block_dilations: tuple[int, ...] = key((), "A residual convolution for each.", several(DILATION, 0))
+    block_dilations: tuple[int, ...] = key(
+        (), "A residual convolution for each.", several(DILATION, 0)
+    )
     block_channels: int = key(16, "What a block's convolution reads.", WIDTH)
     global_widths: tuple[int, ...] = key(
         (128, 1024), "Shared layers after the blocks. The last is pooled.", several(WIDTH, 2)
@@ -83,9 +84,7 @@ class Hybrid(HybridTrunk):
     """A dense head on max- and mean-pooled features, for any order and number of points."""
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, training: bool = False
-    ) -> Output:
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
         _, last, highest = self.encode(batch, training)
         mask = batch.mask
         mean = keep_real(activate(*last), mask).sum(1) / count_real(last.linear, mask)[:, None]
@@ -108,9 +107,7 @@ class HybridSegmenter(HybridTrunk):
     dropout: float = 0.0
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, training: bool = False
-    ) -> Output:
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
         x, _, pooled = self.encode(batch, training)
         context = nn.relu(nn.Dense(self.width, kernel_init=glorot, name="context")(pooled))
         for index, width in enumerate(self.head_widths):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
-from pcjax.models.calling import context
-from pcjax.ops.devices import cloud_keys
 from pcjax.config.keys import FRACTION, WIDTH, key, several
+from pcjax.models.calling import context
 from pcjax.ops import norm
+from pcjax.ops.devices import cloud_keys
 from pcjax.ops.norm import Deferred, Moments
 from pcjax.ops.pool import fused_pool
 from pcjax.ops.shared_mlp import shared_layer
@@ -31,7 +31,9 @@ class Network(nn.Module):
     least_batch = 4  # With one or two clouds, a head's batch norm erases its input.
 
     classes: int
-    head_widths: tuple[int, ...] = key((512, 256), "The head. Its last layer is the embedding.", several(WIDTH))
+    head_widths: tuple[int, ...] = key(
+        (512, 256), "The head. Its last layer is the embedding.", several(WIDTH)
+    )
     dropout: float = key(0.3, "The share that is dropped before the classifier.", FRACTION)
 
     def classify(self, embedding: Array, training: bool) -> Array:
@@ -95,9 +97,7 @@ class Unit(nn.Module):
     kernel_init: Callable[..., Array] = glorot
     decay: float | None = None  # of the running averages, in place of the run's own
 
-    def normalized(
-        self, operation: Callable[..., PyTree], inputs: int, training: bool
-    ) -> PyTree:
+    def normalized(self, operation: Callable[..., PyTree], inputs: int, training: bool) -> PyTree:
         """Runs `operation(kernel, gamma, beta, moments=, axis_name=)` and tracks its moments."""
         kernel = self.param("kernel", self.kernel_init, (inputs, self.width))
         gamma = self.param("scale", nn.initializers.ones, (self.width,))
@@ -107,7 +107,9 @@ class Unit(nn.Module):
         if not training:
             running = Moments(mean.value, variance.value)
             return operation(kernel, gamma, beta, moments=running, axis_name=None)[0]
-        output, moments = operation(kernel, gamma, beta, moments=None, axis_name=context().axis_name)
+        output, moments = operation(
+            kernel, gamma, beta, moments=None, axis_name=context().axis_name
+        )
         decay = context().norm_decay if self.decay is None else self.decay
         if not self.is_initializing():
             for variable, value in zip((mean, variance), moments, strict=True):

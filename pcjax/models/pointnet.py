@@ -1,13 +1,12 @@
 """PointNet's networks (Qi et al., 2017), with the variants of Li et al."""
 
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pcjax.datasets.batch import Batch
 from pcjax.config.keys import FRACTION, WIDTH, key, one_of, several
+from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output
 from pcjax.models.layers import DenseUnit, Dropout, Mask, Network, PointUnit, PooledUnit, glorot
 from pcjax.ops.norm import Deferred, activate, keep_real
@@ -28,9 +27,7 @@ class TNet(nn.Module):
     dtype: str = "float32"
 
     @nn.compact
-    def __call__(
-        self, x: Deferred, mask: Mask, training: bool
-    ) -> Float[Array, "batch size size"]:
+    def __call__(self, x: Deferred, mask: Mask, training: bool) -> Float[Array, "batch size size"]:
         size = x.linear.shape[-1]
         for index, width in enumerate(TNET_WIDTHS[:-1]):
             init = _coordinate_init if x.affine is None else glorot
@@ -45,7 +42,9 @@ class TNet(nn.Module):
 class SharedLayers(Network):
     """The keys of both of PointNet's networks."""
 
-    local_widths: tuple[int, ...] = key((64, 64), "The first layers that all points share.", several(WIDTH))
+    local_widths: tuple[int, ...] = key(
+        (64, 64), "The first layers that all points share.", several(WIDTH)
+    )
     dtype: str = key("float32", "Of the products over points.", one_of("float32", "bfloat16"))
 
 
@@ -54,14 +53,14 @@ class PointNet(SharedLayers):
 
     transforms: bool = key(True, "Both T-Nets.")
     global_widths: tuple[int, ...] = key(
-        (64, 128, 1024), "Shared layers after the feature transform. The last is pooled.", several(WIDTH, 2)
+        (64, 128, 1024),
+        "Shared layers after the feature transform. The last is pooled.",
+        several(WIDTH, 2),
     )
     inner_dropout: float = key(0.0, "Within the head. PointNet's released code has 0.3.", FRACTION)
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, training: bool = False
-    ) -> Output:
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
         mask = batch.mask
         points = keep_real(jnp.asarray(batch.points), mask)
         input_transform = feature_transform = None
@@ -86,19 +85,21 @@ class PointNet(SharedLayers):
             if index:
                 embedding = Dropout(self.inner_dropout)(embedding, training)
             embedding = DenseUnit(width, name=f"head_{index}")(embedding, training)
-        return Output(self.classify(embedding, training), embedding, input_transform, feature_transform)
+        return Output(
+            self.classify(embedding, training), embedding, input_transform, feature_transform
+        )
 
 
 class PointNetSegmenter(SharedLayers):
     """Each point's widest features, joined with the block's pooled ones, feed a per-point head."""
 
     local_widths: tuple[int, ...] = (64, 64, 64, 128, 1024)
-    context_widths: tuple[int, ...] = key((256, 128), "Dense layers on the pooled vector.", several(WIDTH))
+    context_widths: tuple[int, ...] = key(
+        (256, 128), "Dense layers on the pooled vector.", several(WIDTH)
+    )
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, training: bool = False
-    ) -> Output:
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
         mask = batch.mask
         x = Deferred(keep_real(jnp.concatenate([batch.points, batch.features], -1), mask))
         for index, width in enumerate(self.local_widths[:-1]):

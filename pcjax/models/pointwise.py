@@ -1,6 +1,5 @@
 """Pointwise CNN (Hua et al., 2018): the convolution layer and its two networks."""
 
-
 import itertools
 
 import flax.linen as nn
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pcjax import ops
-from pcjax.datasets.batch import Batch
 from pcjax.config.keys import DILATION, FRACTION, POSITIVE, WIDTH, between, key, one_of, several
+from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output, context
 from pcjax.models.layers import Dropout, Mask, WideDense, glorot
 
@@ -38,11 +37,19 @@ class NeighborCells(nn.Module):
     kernel_size: int = 3
     k: int | None = None
 
-    def __call__(self, points: Float[Array, "batch points 3"], mask: Mask = None) -> dict[int, ops.Cells]:
+    def __call__(
+        self, points: Float[Array, "batch points 3"], mask: Mask = None
+    ) -> dict[int, ops.Cells]:
         """The cells of each dilation, from one search."""
         dilations = sorted(set(self.dilations))
         found = ops.neighbor_cells(
-            points, self.cell_size, dilations, mask=mask, kernel_size=self.kernel_size, k=self.k, capacity=context().capacity
+            points,
+            self.cell_size,
+            dilations,
+            mask=mask,
+            kernel_size=self.kernel_size,
+            k=self.k,
+            capacity=context().capacity,
         )
         if not self.is_initializing():
             self.sow("pairs", "needed", [cells.needed for cells in found])
@@ -70,7 +77,9 @@ class PointwiseTrunk(nn.Module):
     classes: int
     layers: int = key(4, "Convolutions.", between(1, 256))
     widths: tuple[int, ...] = key((9,), "For each layer. A short list repeats.", several(WIDTH))
-    dilations: tuple[int, ...] = key((1, 2, 3, 4), "Likewise. 1 turns à-trous off.", several(DILATION))
+    dilations: tuple[int, ...] = key(
+        (1, 2, 3, 4), "Likewise. 1 turns à-trous off.", several(DILATION)
+    )
     cell_sizes: tuple[float, ...] = key((0.1,), "Likewise.", several(POSITIVE, kind=float))
     kernel_size: int = key(3, "Cells along each axis.", one_of(1, 3, 5, 7, 9, 11))
     k: int = key(0, "If set, a point's k-th nearest neighbour sizes its cells.", between(0, 4096))
@@ -118,9 +127,7 @@ class PointwiseCNN(PointwiseTrunk):
     dropout: float = key(0.5, "The share that is dropped before the classifier.", FRACTION)
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, training: bool = False
-    ) -> Output:
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
         x, _ = self.convolve(_sorted(batch, self.order))
         hidden = WideDense(self.head_width, name="head")(x.reshape(len(x), -1))
         embedding = getattr(jax.nn, self.activation)(hidden)
@@ -133,8 +140,6 @@ class PointwiseSegmenter(PointwiseTrunk):
     """Fully convolutional: one more convolution, on the first layer's cells, gives the logits."""
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, training: bool = False
-    ) -> Output:
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
         x, cells = self.convolve(batch)
         return self.output(PointwiseConv(self.classes, name="classifier")(x, cells[0]), x)

@@ -18,7 +18,13 @@ def varied(labels: Int[np.ndarray, " examples"]) -> Int[np.ndarray, " shown"]:
     return order[np.concatenate([firsts, np.delete(np.arange(len(order)), firsts)])[:SAMPLES]]
 
 
-def predictions(batch: Batch, found: Int[np.ndarray, " shown"], classes: Sequence[str], up: str, description: str) -> Figure:
+def predictions(
+    batch: Batch,
+    found: Int[np.ndarray, " shown"],
+    classes: Sequence[str],
+    up: str,
+    description: str,
+) -> Figure:
     """Each cloud under the class that was found for it. Mistakes are in red."""
     figure = Figure((10, 7.8), layout="constrained")
     figure.suptitle(f"Predictions on test clouds: {description}", parse_math=False, wrap=True)
@@ -37,5 +43,3 @@ def predictions(batch: Batch, found: Int[np.ndarray, " shown"], classes: Sequenc
             title, colour = f"{title} (truly {classes[label]})", "tab:red"
         axes.set_title(title, color=colour, parse_math=False)
     return figure
-
-

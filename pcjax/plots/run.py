@@ -78,6 +78,10 @@ def run_figures(rows: list[Scores], results: Scores, params: PyTree) -> dict[str
     """By file name. A pointwise convolution is known by its kernel's five axes."""
     figures = {"curves": curves(rows), "confusion": confusion(results)}
     for name, layer in params.items():
-        if name.startswith("conv_") and isinstance(layer, dict) and np.ndim(layer.get("kernel")) == 5:
+        if (
+            name.startswith("conv_")
+            and isinstance(layer, dict)
+            and np.ndim(layer.get("kernel", 0)) == 5
+        ):
             figures[f"filters_{name}"] = filters(layer["kernel"], f"Filters of {name}")
     return figures

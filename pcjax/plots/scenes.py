@@ -1,19 +1,31 @@
 """Figure 3 of Hua et al.: a scene's input, prediction and truth side by side."""
 
+from typing import Protocol
+
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.geometry import scene
 from pcjax.geometry.preprocessing import turn_upright
 from pcjax.io.cloud import Cloud
-from pcjax.tasks.model import Model
 
 MAX_POINTS, MAX_LEGEND = 150_000, 42
 HEADING, TILT = np.radians(25), np.radians(62)
 TOP_LAYER, CEILING_SHARE = 0.2, 0.12  # A top layer with that many of the points is a ceiling.
 NO_CLASS = (0.85, 0.85, 0.85)
+
+
+class Labeller(Protocol):
+    """What a picture needs of a model."""
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def codes(self) -> LabelCodes: ...
 
 
 def _visible(cloud: Cloud, up: str) -> tuple[np.ndarray, np.ndarray]:
@@ -34,9 +46,8 @@ def _visible(cloud: Cloud, up: str) -> tuple[np.ndarray, np.ndarray]:
     return shown[kept][order], page[order]
 
 
-def scene_figure(model: Model, cloud: Cloud, labels: np.ndarray, title: str, up: str) -> Figure:
+def scene_figure(model: Labeller, cloud: Cloud, labels: np.ndarray, title: str, up: str) -> Figure:
     """Seen from above at a slant, with any ceiling cut away. Truth is drawn if the cloud has it."""
-    assert model.codes is not None
     shown, page = _visible(cloud, up)
     palette = np.concatenate(
         [matplotlib.colormaps[name](range(20)) for name in ("tab20", "tab20b")]
@@ -49,7 +60,10 @@ def scene_figure(model: Model, cloud: Cloud, labels: np.ndarray, title: str, up:
     if cloud.labels is not None and cloud.has_labels:
         classes["Truth"] = model.codes.encode(cloud.labels[shown])
     colors = cloud.field("colors")[shown].clip(0, 1) if "colors" in cloud.fields else page[:, 2]
-    panels: dict[str, np.ndarray] = {"Input": np.nan_to_num(colors), **{k: palette[v] for k, v in classes.items()}}
+    panels: dict[str, np.ndarray] = {
+        "Input": np.nan_to_num(colors),
+        **{k: palette[v] for k, v in classes.items()},
+    }
 
     figure = Figure((5 * len(panels), 5.4), layout="constrained")
     figure.suptitle(title, parse_math=False)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import plotly.colors
-from numpy.typing import ArrayLike
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from pcjax.errors import InputError
 from pcjax.geometry import sampling
@@ -45,7 +45,12 @@ class View:
 
 
 def view(
-    x: Input, values: ArrayLike | None = None, *, title: str = "", up: str = "z", columns: str | None = None
+    x: Input,
+    values: ArrayLike | None = None,
+    *,
+    title: str = "",
+    up: str = "z",
+    columns: str | None = None,
 ) -> View:
     """A path, `Cloud` or array, to turn and zoom. Large clouds show a random 100,000 points.
 

@@ -14,7 +14,9 @@ BYTES_PER_CPU_DEVICE = 2 << 30  # a copy of the largest training state, with roo
 
 def cores() -> list[int]:
     """Those that this process may use."""
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    return sorted(
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    )
 
 
 def room_for_devices() -> int:

@@ -21,9 +21,13 @@ class Slot(NamedTuple):
     cores: Sequence[int] = ()  # all of them, if empty
 
     def start(self, command: Sequence[str], output: IO[str]) -> subprocess.Popen:
-        """In a session of its own, so that it gets each signal once: a second would stop its saving."""
+        """In a process group of its own, since a second signal would stop its saving."""
         process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | self.environment, start_new_session=True
+            command,
+            stdout=output,
+            stderr=output,
+            env=os.environ | self.environment,
+            start_new_session=True,
         )
         if self.cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(process.pid, self.cores)
@@ -34,9 +38,13 @@ def _gpus() -> list[str]:
     """Asks another process, because this one would reserve their memory."""
     if not parallel.has_nvidia_gpu():
         return []
-    count = subprocess.run([sys.executable, "-c", COUNT_GPUS], capture_output=True, check=False).stdout
+    count = subprocess.run(
+        [sys.executable, "-c", COUNT_GPUS], capture_output=True, check=False
+    ).stdout
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[: int(count or 0)] if visible else list(map(str, range(int(count or 0))))
+    return (
+        visible.split(",")[: int(count or 0)] if visible else list(map(str, range(int(count or 0))))
+    )
 
 
 def divide(most: int) -> list[Slot]:

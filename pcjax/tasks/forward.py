@@ -9,8 +9,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-
 from jaxtyping import Float, PyTree
+
 from pcjax import models, ops
 from pcjax.datasets.augment import turn_clouds
 from pcjax.datasets.batch import Batch, Examples
@@ -44,7 +44,7 @@ def _compiled(
             ) from error
         logits, embedding, *_ = applied.output
         pairs = jnp.full(len(angles), 0 if applied.pairs is None else applied.pairs)
-        return Output(logits, embedding if embeddings else embedding[..., :0]), pairs
+        return Output._make((logits, embedding if embeddings else embedding[..., :0])), pairs
 
     return parallel.parallel_map(forward)
 
@@ -52,7 +52,9 @@ def _compiled(
 class Forward:
     """A network with its weights on the devices."""
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing, variables: PyTree, embeddings: bool) -> None:
+    def __init__(
+        self, network: nn.Module, preprocessing: Preprocessing, variables: PyTree, embeddings: bool
+    ) -> None:
         self.network, self.preprocessing, self._embeddings = network, preprocessing, embeddings
         self.variables = parallel.replicate(variables)
         self._capacities: dict[tuple[int, ...], int] = {}  # for each batch shape

@@ -44,7 +44,9 @@ class EvalKeys:
     every_epochs: int = key(
         10, "Scores validation data, or else test data, this often; 0 for never.", between(0, 10**6)
     )
-    select: str = key("last", "The saved model. `best` is on validation data.", one_of("last", "best"))
+    select: str = key(
+        "last", "The saved model. `best` is on validation data.", one_of("last", "best")
+    )
     votes: int = key(1, "Objects: even turns whose logits are summed in the final test.", VOTES)
     blocks: bool = key(False, "Scenes: also scores the sampled blocks, as the papers do.")
 
@@ -109,7 +111,9 @@ class Model(abc.ABC):
         """The contents of `results.json`."""
 
     @abc.abstractmethod
-    def evaluate(self, data: Dataset | Path, trained_on: Mapping[str, Any], *args: Any, **flags: Any) -> Scores:
+    def evaluate(
+        self, data: Dataset | Path, trained_on: Mapping[str, Any], *args: Any, **flags: Any
+    ) -> Scores:
         """`test` on a data set or a folder. `trained_on` is the run's `data`, if that is known."""
 
     @abc.abstractmethod
@@ -141,7 +145,10 @@ class Model(abc.ABC):
     def with_protocol(self, scores: Scores, description: str, **details: object) -> Scores:
         """Scores, with how they were taken."""
         protocol = {"data": description, "num_points": self.preprocessing.num_points, **details}
-        protocol |= {"absent_classes": "left out of the means", "devices": parallel.describe_devices()}
+        protocol |= {
+            "absent_classes": "left out of the means",
+            "devices": parallel.describe_devices(),
+        }
         return {**scores, "protocol": protocol}
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:

@@ -56,7 +56,7 @@ def model_folder(path: str | Path) -> Path:
 
 @contextlib.contextmanager
 def _reading(folder: Path) -> Iterator[dict]:
-    """Yields the contents of `model.json`. Any error in the block means that the model is damaged."""
+    """Yields the contents of `model.json`. Any error in the block means a damaged model."""
     try:
         card = as_tuples(json.loads((folder / "model.json").read_text("utf-8")))
         if card["format_version"] > FORMAT_VERSION:
@@ -64,8 +64,8 @@ def _reading(folder: Path) -> Iterator[dict]:
         yield card
     except Exception as error:  # zipfile, zlib and NumPy each have their own.
         raise InputError(
-            f"The model in {folder} is damaged or cannot be read ({type(error).__name__}: {error}). "
-            "Copy it again, or repeat its training command to write it from the checkpoint."
+            f"The model in {folder} is damaged or cannot be read ({type(error).__name__}: "
+            f"{error}). Copy it again, or repeat its training command to write it anew."
         ) from error
 
 

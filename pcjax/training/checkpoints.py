@@ -10,16 +10,18 @@ from pathlib import Path
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-
 from jaxtyping import PyTree
+
+from pcjax.errors import InputError
 from pcjax.losses.objective import CENTERS
 from pcjax.training.state import TrainState
-from pcjax.errors import InputError
 
 FORMAT_VERSION = 2
 KEPT = 2
 # Format 1 held the class centres, needed or not, in place of the states of the loss terms.
-FirstState = collections.namedtuple("FirstState", "step halted params batch_stats optimizer centers")
+FirstState = collections.namedtuple(
+    "FirstState", "step halted params batch_stats optimizer centers"
+)
 
 
 def _checksum(tree: PyTree) -> int:
@@ -33,8 +35,10 @@ def _in_first_format(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
     state = arrays["state"]
     width, classes = state.params["classifier"]["kernel"].shape[-2:]
     centers = state.terms.get(CENTERS, np.zeros((classes, width), np.float32))
-    weights = {name: {**kept, "centers": centers} for name, kept in arrays.items() if kept is not state}
-    return {**weights, "state": FirstState(*state[:-1], centers)}
+    weights = {
+        name: {**kept, "centers": centers} for name, kept in arrays.items() if kept is not state
+    }
+    return {**weights, "state": FirstState._make([*state[:-1], centers])}
 
 
 def _from_first_format(arrays: dict[str, PyTree], wanted: dict[str, PyTree]) -> dict[str, PyTree]:

@@ -61,7 +61,7 @@ def train(
     record = Record(
         run_folder.as_json(recipe.config),
         dataset.fingerprint(),
-        start and fine_tuning.weights_checksum(start),
+        fine_tuning.weights_checksum(start) if start else None,
         user_code.digests(recipe.config),
     )
     with _claim(folder, record, len(dataset.train), allow_changed_code):
@@ -70,7 +70,9 @@ def train(
             log.info("The run in %s is finished already", folder)
             return results
         log.info("Data: %s, %d training examples", dataset.description, len(dataset.train))
-        log.info("Training %d steps on %s, in %s", recipe.steps, parallel.describe_devices(), folder)
+        log.info(
+            "Training %d steps on %s, in %s", recipe.steps, parallel.describe_devices(), folder
+        )
         chosen = fit(recipe, dataset, folder, state)
         with cluster.failing_together(), run_folder.writing(folder):
             results = _finish(*chosen, recipe.config, dataset, folder) if chosen else None
@@ -97,7 +99,9 @@ def _prepare(config: ConfigDict, trust_code: bool) -> tuple[Recipe, Dataset, Mod
     return Recipe.of(config, dataset), dataset, start
 
 
-def _claim(folder: Path, record: Record, examples: int, allow_changed_code: bool) -> contextlib.ExitStack:
+def _claim(
+    folder: Path, record: Record, examples: int, allow_changed_code: bool
+) -> contextlib.ExitStack:
     """The leader takes the folder, if all processes were given the same experiment."""
     own = {**record._asdict(), "config": None, **run_folder.experiment(record.config)}
     # The saving and scoring intervals count too, since all processes pause for those.
@@ -124,7 +128,9 @@ def _earlier_results(folder: Path, network: str) -> metrics.Scores | None:
     return None
 
 
-def _finish(model: Model, step: int, config: ConfigDict, dataset: Dataset, folder: Path) -> metrics.Scores:
+def _finish(
+    model: Model, step: int, config: ConfigDict, dataset: Dataset, folder: Path
+) -> metrics.Scores:
     """Writes the model, the plots and, last, the test scores."""
     storage.save(model, folder / "model")
     log.info("Scoring the test data")
@@ -144,7 +150,9 @@ def _pooled(folds: list[metrics.Scores]) -> metrics.Scores:
     return metrics.segmentation_scores(confusion, list(folds[0]["per_class"]))
 
 
-def _six_folds(config: ConfigDict, folder: Path, trust_code: bool, allow_changed_code: bool) -> metrics.Scores:
+def _six_folds(
+    config: ConfigDict, folder: Path, trust_code: bool, allow_changed_code: bool
+) -> metrics.Scores:
     """A run for each test area, in `area_1` to `area_6`, and the scores of their summed counts."""
     s3dis.check_areas(Path(config.data.dir))
     record, folds = Record(run_folder.as_json(config), code={}), []
@@ -152,7 +160,9 @@ def _six_folds(config: ConfigDict, folder: Path, trust_code: bool, allow_changed
         for area in s3dis.AREAS:
             config.data.update(six_folds=False, test_area=area)
             workdir = folder / f"area_{area}"
-            folds.append(train(config, workdir, trust_code=trust_code, allow_changed_code=allow_changed_code))
+            folds.append(
+                train(config, workdir, trust_code=trust_code, allow_changed_code=allow_changed_code)
+            )
         results = {**_pooled(folds), "folds": list(map(metrics.summary, folds))}
         if "block_level" in folds[0]:
             results["block_level"] = _pooled([fold["block_level"] for fold in folds])

@@ -6,11 +6,12 @@ import zlib
 import jax
 import numpy as np
 from flax import traverse_util
+from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
+from pcjax.config.schema import build_section
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing, width
-from pcjax.config.schema import build_section
 from pcjax.tasks.model import Model
 from pcjax.training.state import TrainState
 
@@ -52,7 +53,7 @@ def inherit(state: TrainState, start: Model, preprocessing: Preprocessing) -> Tr
     saved = traverse_util.flatten_dict(start.variables)
     added = width(preprocessing.features) - width(start.preprocessing.features)
 
-    def pick(path: tuple[str, ...], fresh: np.ndarray) -> np.ndarray:
+    def pick(path: tuple, fresh: np.ndarray) -> np.ndarray:
         old = saved.get(path)
         if "classifier" in path or old is None or old.shape[-1:] != fresh.shape[-1:]:
             return fresh
@@ -60,5 +61,5 @@ def inherit(state: TrainState, start: Model, preprocessing: Preprocessing) -> Tr
             return old
         return np.pad(old, [(0, 0)] * (old.ndim - 2) + [(0, added), (0, 0)])  # the first layer
 
-    variables = traverse_util.path_aware_map(pick, state.variables)
+    variables: PyTree = traverse_util.path_aware_map(pick, state.variables)
     return state._replace(**variables)

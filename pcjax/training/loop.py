@@ -11,10 +11,10 @@ from pcjax.datasets.dataset import Dataset
 from pcjax.runtime import cluster, parallel
 from pcjax.tasks.model import Model
 from pcjax.training import fine_tuning
+from pcjax.training.recipe import Recipe
 from pcjax.training.recorder import Recorder
 from pcjax.training.signals import deferred_signals
 from pcjax.training.state import TrainState, initial_state
-from pcjax.training.recipe import Recipe
 from pcjax.training.stepper import Stepper
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def fresh_state(recipe: Recipe, dataset: Dataset, start: Model | None = None) ->
 def fit(
     recipe: Recipe, dataset: Dataset, folder: Path, state: TrainState
 ) -> tuple[Model, int] | None:
-    """Trains from `state`, or from a checkpoint. The leader gets the model that `eval.select` picks."""
+    """Trains from `state` or a checkpoint. The leader gets the model that `eval.select` picks."""
     capacity, recorder = 0, None
     with deferred_signals() as signals:
         with cluster.failing_together():
@@ -54,7 +54,9 @@ def fit(
     return recorder.chosen(state) if recorder else None
 
 
-def _train(stepper: Stepper, dataset: Dataset, recorder: Recorder | None, signals: list[int]) -> None:
+def _train(
+    stepper: Stepper, dataset: Dataset, recorder: Recorder | None, signals: list[int]
+) -> None:
     config, steps = stepper.recipe.config, stepper.recipe.steps
     clouds_between = config.eval.every_epochs * len(dataset.train)
     intervals = (

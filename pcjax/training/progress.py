@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 class Progress:
     """Follows a run from `step` on. `window` has the metrics of each step since the last row."""
 
-    def __init__(self, recipe: Recipe, folder: Path, step: int, window: list[dict[str, float]]) -> None:
+    def __init__(
+        self, recipe: Recipe, folder: Path, step: int, window: list[dict[str, float]]
+    ) -> None:
         self.window, self._steps, self._settings = window, recipe.steps, recipe.config.train
         if step:
             log.info("Resuming from step %d", step)

@@ -73,7 +73,9 @@ class Recipe:
                 f"Use {least} or more."
             )
         if train.coarse_fraction and getattr(network, "fixed_points", False):
-            raise InputError("train.coarse_fraction must be 0: this network's head fixes the points.")
+            raise InputError(
+                "train.coarse_fraction must be 0: this network's head fixes the points."
+            )
         weights = None
         if config.loss.class_weights != "none":
             chunks = dataset.train.label_chunks()

@@ -9,16 +9,17 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from pcjax.datasets.dataset import Dataset
 from jaxtyping import PyTree
+
+from pcjax.datasets.dataset import Dataset
 from pcjax.ops.metrics import summary
 from pcjax.tasks.model import Model, task_named
 from pcjax.training.checkpoints import Checkpoints
 from pcjax.training.metrics_log import MetricsLog
 from pcjax.training.progress import Progress
+from pcjax.training.recipe import Recipe
 from pcjax.training.run_folder import writing
 from pcjax.training.state import TrainState
-from pcjax.training.recipe import Recipe
 
 
 class Recorder:
@@ -60,7 +61,9 @@ class Recorder:
         if row := self._progress.add(step, metrics):
             self._queue(lambda: self._log.write(step, "train", row))
 
-    def add_state(self, state: TrainState, capacity: int, scored: TrainState | None, save: bool) -> None:
+    def add_state(
+        self, state: TrainState, capacity: int, scored: TrainState | None, save: bool
+    ) -> None:
         """Scores `scored` and saves `state`. It waits for the last call, so that none pile up."""
         step, window = int(state.step), list(self._progress.window)
 
@@ -93,7 +96,9 @@ class Recorder:
 
     def _model(self, weights: dict[str, PyTree]) -> Model:
         dataset, architecture = self._dataset, self._recipe.config.model.to_dict()
-        return task_named(dataset.task)(architecture, dataset.classes, dataset.preprocessing, weights, dataset.codes)
+        return task_named(dataset.task)(
+            architecture, dataset.classes, dataset.preprocessing, weights, dataset.codes
+        )
 
     def _evaluate(self, step: int, state: TrainState) -> None:
         validation = self._dataset.validation

@@ -60,7 +60,9 @@ def read_record(folder: Path) -> Record | None:
             raise InputError(f"{path} has format {version}, which needs a newer pcjax.")
         if version == 1:
             config["loss"]["extra"], config["augment"]["extra"] = {}, {}
-            config["data"] |= {"split_seed": None} | ({"version": 1} if "features" in config["data"] else {})
+            config["data"] |= {"split_seed": None} | (
+                {"version": 1} if "features" in config["data"] else {}
+            )
         experiment(config)
         return Record(**{name: stored[name] for name in Record._fields if name in stored})
     except InputError:
@@ -93,9 +95,9 @@ def _check_longer(folder: Path, before: ConfigDict, now: ConfigDict, examples: i
     if new < old:
         raise InputError(f"{folder} holds a run of {old} steps, not {new}. {ELSEWHERE}")
     steps = np.unique(np.linspace(0, old - 1, 10_000).round()) + 0.5
-    rates = (learning_rate(c.optimizer, steps / n) for c, n in ((before, old), (now, new)))
+    rate, new_rate = (learning_rate(c.optimizer, steps / n) for c, n in ((before, old), (now, new)))
     coarse = (steps < c.train.coarse_fraction * n for c, n in ((before, old), (now, new)))
-    if np.allclose(*rates, 1e-4, 0) and np.array_equal(*coarse):
+    if np.allclose(rate, new_rate, 1e-4, 0) and np.array_equal(*coarse):
         return
     fix = "Start the longer run in another --workdir, from this one's model if you like "
     fix += f"(--config.train.init_from={folder})."
@@ -112,7 +114,9 @@ def _check_longer(folder: Path, before: ConfigDict, now: ConfigDict, examples: i
 def _check_same(folder: Path, stored: Record, record: Record, examples: int) -> None:
     before, now = experiment(stored.config), experiment(record.config)
     changed = [label for label in {**before, **now} if before.get(label) != now.get(label)]
-    resized = examples and {*changed} & {*LENGTH_KEYS} and {*changed} <= {*LENGTH_KEYS, *FRACTION_KEYS}
+    resized = (
+        examples and {*changed} & {*LENGTH_KEYS} and {*changed} <= {*LENGTH_KEYS, *FRACTION_KEYS}
+    )
     found = [f"{k} is {before.get(k)} there and {now.get(k)} here" for k in changed if not resized]
     if not found and stored.data_fingerprint != record.data_fingerprint:
         found = ["it was trained on other data"]
@@ -169,7 +173,11 @@ def claim(folder: Path, record: Record, examples: int, allow_changed_code: bool)
             if stored != record:
                 (folder / "results.json").unlink(missing_ok=True)  # They would be out of date.
                 versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-                content = {"format_version": FORMAT_VERSION, **record._asdict(), "versions": versions}
+                content = {
+                    "format_version": FORMAT_VERSION,
+                    **record._asdict(),
+                    "versions": versions,
+                }
                 write_json(folder / "config.json", content)
                 note_written(folder / "config.json")
         yield

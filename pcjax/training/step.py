@@ -26,7 +26,9 @@ class Report(NamedTuple):
     metrics: dict[str, Float[Array, ""]]
 
 
-def _sum_gradients(gradients: PyTree, split: PyTree, axis_name: AxisName, clip_norm: float) -> PyTree:
+def _sum_gradients(
+    gradients: PyTree, split: PyTree, axis_name: AxisName, clip_norm: float
+) -> PyTree:
     """The whole batch's gradient, clipped. That of a split kernel is complete already."""
     leaves, structure = jax.tree.flatten(gradients)
     flags = jax.tree.leaves(split)
@@ -65,7 +67,9 @@ def train_step(
     context = models.Context(capacity, axis_name, norm_decay(config, progress))
 
     def share_of_loss(params: PyTree) -> tuple[Array, PyTree]:
-        applied = models.apply(recipe.network, {**state.variables, "params": params}, batch, key, context)
+        applied = models.apply(
+            recipe.network, {**state.variables, "params": params}, batch, key, context
+        )
         metrics = recipe.objective(applied, batch, state.terms, axis_name)
         # Each device has the whole batch's loss, and their gradients are summed.
         return metrics["loss"] / sum_devices(1, axis_name), (metrics, applied)
@@ -75,7 +79,9 @@ def train_step(
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
     params = optax.apply_updates(state.params, updates)
     terms = recipe.objective.update(applied.output, batch, state.terms, axis_name)
-    updated = TrainState(state.step + 1, state.halted, params, applied.batch_stats, optimizer, terms)
+    updated = TrainState(
+        state.step + 1, state.halted, params, applied.batch_stats, optimizer, terms
+    )
 
     pairs = jnp.zeros((), jnp.int32) if applied.pairs is None else applied.pairs
     pairs = pairs if axis_name is None else lax.pmax(pairs, axis_name)

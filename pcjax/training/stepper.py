@@ -16,9 +16,9 @@ from pcjax import models, ops
 from pcjax.datasets.batch import Batch, Examples, training_batch
 from pcjax.errors import InputError
 from pcjax.runtime import cluster, parallel
+from pcjax.training.recipe import Recipe
 from pcjax.training.state import TrainState
 from pcjax.training.step import Report, train_step
-from pcjax.training.recipe import Recipe
 
 STEPS_AHEAD, BATCHES_AHEAD = 2, 4
 SHORT_RUN, SETTLING_BATCHES = 1000, 16
@@ -45,7 +45,9 @@ class Stepper:
         share = config.train.batch_size // jax.device_count()
         batch = training_batch(self.source, config.seed, 0, share)
         within = models.Context(capacity=0)
-        count = jax.jit(lambda *inputs: models.apply(network, *inputs, within=within).pairs)
+        count = jax.jit(
+            lambda variables, x: models.apply(network, variables, x, None, within).pairs
+        )
         if jax.eval_shape(count, state.variables, batch) is None:
             return 0
         return ops.room_for(int(count(state.variables, batch)) * 3 // 2)
@@ -55,7 +57,9 @@ class Stepper:
         self._state = parallel.DeviceState(state._replace(halted=jax.numpy.zeros((), bool)))
         update = functools.partial(train_step, self.recipe, capacity, parallel.AXIS, self._split)
 
-        def step(state: TrainState, inputs: tuple[Batch, Array]) -> tuple[TrainState, tuple[Report, Array]]:
+        def step(
+            state: TrainState, inputs: tuple[Batch, Array]
+        ) -> tuple[TrainState, tuple[Report, Array]]:
             batch, stop = inputs
             state, report = update(state, batch)
             return state, (report, lax.pmax(stop[0], parallel.AXIS))
@@ -83,7 +87,9 @@ class Stepper:
             report, _ = self._run((batch, np.zeros(len(batch.ids), np.int32)))
             return self.state().batch_stats if report.committed else None
 
-        def measured(running: np.ndarray, from_ones: np.ndarray, *from_zeros: np.ndarray) -> np.ndarray:
+        def measured(
+            running: np.ndarray, from_ones: np.ndarray, *from_zeros: np.ndarray
+        ) -> np.ndarray:
             share = 1 - (from_ones - from_zeros[0])
             mean = np.mean(from_zeros, 0) / np.maximum(share, 1e-5)
             return np.where(share > 1e-5, mean, running).astype(running.dtype)
@@ -94,7 +100,9 @@ class Stepper:
         self._state.put(state)
         if not ones:
             return state
-        return state._replace(batch_stats=jax.tree.map(measured, state.batch_stats, ones, *found.values()))
+        return state._replace(
+            batch_stats=jax.tree.map(measured, state.batch_stats, ones, *found.values())
+        )
 
     def _batch(self, step: int) -> Batch:
         """This process's share of a step's batch."""

@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ml_collections import ConfigDict
 
 from pcjax.config.names import resolve, users_names
 
-INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), Path(ast.__file__).parent)
+INSTALLED = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
 
 
 def _imports(tree: ast.Module, package: str | None) -> Iterator[str]:

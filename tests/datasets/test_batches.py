@@ -5,7 +5,7 @@ import pytest
 from pcjax import Cloud, InputError
 from pcjax.config import base_config
 from pcjax.datasets.augment import augment
-from pcjax.datasets.batch import Source, fewer_points, stratified_split, training_batch
+from pcjax.datasets.batch import Source, training_batch
 from pcjax.geometry import sampling
 from pcjax.geometry.preprocessing import Preprocessing, turn, turn_upright
 
@@ -23,23 +23,16 @@ def test_the_processes_shares_make_up_the_batch():
     np.testing.assert_array_equal(np.concatenate(shares), training_batch(source, 3, 1, 6).ids)
 
 
-def test_fewer_points_are_real_ones_with_their_own_labels_whatever_the_companions():
+def test_fewer_points_are_real_ones_with_their_own_labels():
     places = np.tile(np.arange(20), (3, 1))
     source = Source.of(np.repeat(places[..., None], 4, 2), places, np.array([20, 12, 3]))
-    few = fewer_points(source.batch(np.arange(3)), 8, (0, 5))
-    assert few.mask.sum(1).tolist() == [8, 8, 3] and few.labels[1].max() < 12
+    few = training_batch(source, 0, 5, 3, points=8)
+    assert few.mask.sum(1).tolist() == [[8, 8, 3][n] for n in few.ids]
+    assert few.labels[few.ids == 1].max() < 12
     assert all(len(set(row)) == 8 for row in few.labels)
     np.testing.assert_array_equal(few.points[..., 0], few.labels)
-    alone, later = (fewer_points(source.batch([1]), 8, (0, step)).labels[0] for step in (5, 6))
-    assert alone.tolist() == few.labels[1].tolist() != later.tolist()
-
-
-def test_a_split_takes_its_share_of_each_class():
-    source = Source.of(np.zeros((53, 2, 3)), np.repeat([0, 1, 2, 3], [40, 10, 2, 1]))
-    kept, held = stratified_split(source, 0.2, seed=0)
-    assert np.bincount(held.example_labels, minlength=4).tolist() == [8, 2, 1, 0]
-    assert sorted([*kept.ids, *held.ids]) == list(range(53))
-    assert held.ids.tolist() != stratified_split(source, 0.2, seed=1)[1].ids.tolist()
+    again = training_batch(source.subset([0]), 0, 5, 2, points=8).labels
+    assert again[0].tolist() != again[1].tolist()  # One example twice in a batch is drawn twice.
 
 
 @pytest.mark.parametrize(("up", "axis"), [("y", 1), ("z", 2)])
@@ -51,19 +44,19 @@ def test_augmentation_keeps_the_vertical_and_normals_normal(up, axis):
     )
     settings = base_config().augment
     settings.update(jitter=0.0, symmetries=True)
-    keys, layout = jax.random.split(jax.random.key(0), 3), Preprocessing(9, up, ("normals",))
-    turned = augment(batch, keys, settings, layout)
+    key, layout = jax.random.key(0), Preprocessing(9, up, ("normals",))
+    turned = augment(key, batch, settings, layout)
     np.testing.assert_array_equal(turned.points[..., axis], batch.points[..., axis])
     assert np.abs(turned.points - batch.points).max() > 0.1
     settings.scale = (0.5, 2)
-    scaled = augment(batch, keys, settings, layout)
+    scaled = augment(key, batch, settings, layout)
     np.testing.assert_allclose((scaled.points * scaled.features).sum(-1), 0, atol=1e-5)
 
 
 def test_the_papers_augmentation_is_any_heading_and_a_little_noise():
     batch = Source.of(np.tile([1.0, 0, 0], (2000, 5, 1)), np.zeros(2000)).batch(np.arange(2000))
-    keys = jax.random.split(jax.random.key(0), 2000)
-    x, y, z = augment(batch, keys, base_config().augment, Preprocessing(5, "y")).points.T
+    key = jax.random.key(0)
+    x, y, z = augment(key, batch, base_config().augment, Preprocessing(5, "y")).points.T
     assert y.std() == pytest.approx(0.01, rel=0.03) and np.abs(y).max() <= 0.05
     assert x.std(0).max() < 0.03  # All of a cloud's points turn together.
     headings, _ = np.histogram(np.arctan2(z[0], x[0]), 8, (-np.pi, np.pi))
@@ -72,9 +65,9 @@ def test_the_papers_augmentation_is_any_heading_and_a_little_noise():
 
 def test_symmetries_are_the_squares_eight_and_thinning_empties_no_cloud():
     batch = Source.of(np.tile([1.0, 2, 3], (200, 50, 1)), np.zeros(200)).batch(np.arange(200))
-    settings, keys = base_config().augment, jax.random.split(jax.random.key(0), 200)
+    settings, key = base_config().augment, jax.random.key(0)
     settings.update(rotate=False, jitter=0.0, symmetries=True, thin=0.9)
-    changed = augment(batch, keys, settings, Preprocessing(50, "z"))
+    changed = augment(key, batch, settings, Preprocessing(50, "z"))
     found = set(map(tuple, np.round(changed.points[:, 0], 4).tolist()))
     assert found == {
         (a * x, b * y, 3) for x, y in ((1, 2), (2, 1)) for a in (-1, 1) for b in (-1, 1)
@@ -97,8 +90,8 @@ def test_alignment_squares_a_box_whatever_its_heading_and_padding(up):
     assert np.abs(aligned[:, :900, 3:]).max(2).min() > np.cos(np.radians(0.5))
     np.testing.assert_allclose(jax.jit(layout.normalize)(rows, mask), aligned, atol=1e-4)
 
-    settings, keys = base_config().augment, jax.random.split(jax.random.key(0), 8)
-    batch = augment(Source.of(aligned, np.zeros(8)).batch(np.arange(8)), keys, settings, layout)
+    settings, key = base_config().augment, jax.random.key(0)
+    batch = augment(key, Source.of(aligned, np.zeros(8)).batch(np.arange(8)), settings, layout)
     assert np.abs(batch.features[:, :900]).max(2).min() > 0.999 and batch.points.std(0).max() > 0.3
 
 
@@ -110,7 +103,9 @@ def test_turning_upright_is_a_rotation():
 
 def test_meshes_are_sampled_by_area():
     corners = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 5], [3, 0, 5], [0, 3, 5]])
-    rows, count = sampling.sample(Cloud(corners, faces=[[0, 1, 2], [3, 4, 5]]), 1000, ("normals",))
+    rows, count, *_ = sampling.sample(
+        Cloud(corners, faces=[[0, 1, 2], [3, 4, 5]]), 1000, ("normals",)
+    )
     assert count == 1000 and (rows[:, 2] < -1).sum() == pytest.approx(100, abs=1)
     np.testing.assert_allclose(rows[:, 3:], [[0, 0, 1]] * 1000)
 
@@ -118,7 +113,7 @@ def test_meshes_are_sampled_by_area():
 def test_large_clouds_are_sampled_throughout_and_nan_is_left_out():
     points = np.arange(100_000.0)[:, None] * [1, 0, 0] + 4.8e6
     points[::2] = np.nan
-    rows, _ = sampling.sample(Cloud(points), 1000, ())
+    rows, *_ = sampling.sample(Cloud(points), 1000, ())
     assert np.histogram(rows[:, 0], 4)[0].min() > 200 and np.ptp(rows[:, 0]) > 95_000
 
 

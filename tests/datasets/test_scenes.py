@@ -15,7 +15,7 @@ from pcjax.datasets.scenes import folder, s3dis
 from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.datasets.scenes.synthetic import sample_room
 from pcjax.geometry import grid, scene
-from pcjax.geometry.preprocessing import Blocks
+from pcjax.geometry.preprocessing import Blocks, Preprocessing
 
 
 def load(name, root, **settings):
@@ -45,7 +45,12 @@ def test_blocks_hold_their_points_and_every_tiling_covers_all(seed):
     size = 10 ** rng.uniform(-2, 3)
     points = (rng.uniform(0, rng.uniform(0.1, 5, 3), (2000, 3)).round(1 + seed % 3)) * size
     points[0] = rng.normal(0, 10.0**seed, 3)
-    prepared = scene.prepare(pcjax.Cloud(points), Blocks(size, size / 50, size), (), "z", seed % 2)
+    prepared = scene.prepare(
+        pcjax.Cloud(points),
+        Preprocessing(1, "z", blocks=Blocks(size, size / 50, size)),
+        "z",
+        seed % 2,
+    )
     columns, xy = grid.Columns(prepared.rows, prepared.keys, size), prepared.rows[:, :2]
     for overlap in (1, 3):
         covered = np.zeros(len(xy), bool)
@@ -164,7 +169,9 @@ def test_a_folder_gives_the_same_blocks_in_metres_and_millimetres(tmp_path):
     assert 0.5 * 2.5 < metres < 0.65 * 3.2  # The rooms' height sets it.
     assert millimetres == pytest.approx(1000 * metres)
     assert found[0].preprocessing.features == ("colors",)
-    first, second = (dataset.train.batch(np.arange(2), (0, 1)).points for dataset in found)
+    first, second = (
+        dataset.train.batch(np.arange(2), [(0, 1, 0), (0, 1, 1)]).points for dataset in found
+    )
     np.testing.assert_allclose(first.std(1), second.std(1), atol=0.03)
 
 
@@ -180,7 +187,7 @@ def test_a_single_scene_is_split_by_region(tmp_path):
 def test_sparse_scenes_still_give_blocks(tmp_path):
     for seed in range(2):
         pcjax.write(tmp_path / f"{seed}.ply", tile(seed).select(np.arange(60)))
-    batch = load("scenes", tmp_path, block_size=1.0).train.batch(np.arange(4), (0, 0))
+    batch = load("scenes", tmp_path, block_size=1.0).train.batch(np.arange(4), [(0, 0, 0)] * 4)
     assert batch.mask.any(1).all() and np.isfinite(batch.points).all()
 
 
@@ -200,7 +207,7 @@ def test_unusable_scene_folders_name_the_cause(tmp_path):
     with pytest.raises(InputError, match="names attic"):
         load("scenes", tmp_path, validation_scenes="attic")
     pcjax.write(tmp_path / "copy.ply", pcjax.read(tmp_path / "good.las"))
-    with pytest.raises(InputError, match="same points as the training scene"):
+    with pytest.raises(InputError, match="held out, but has the same points as"):
         load("scenes", tmp_path)
 
 

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +13,10 @@ from pcjax.models import (
     PointNetSegmenter,
     PointwiseCNN,
     PointwiseSegmenter,
-    Training,
 )
+from pcjax.models.calling import Context, apply, running
 from pcjax.models.hybrid import local_shape
-from pcjax.models.layers import dropout
-from pcjax.models.pointwise import alpha_dropout
+from pcjax.models.layers import Dropout
 from pcjax.ops import looping
 
 SMALL = {"local_widths": (8,), "global_widths": (8, 16), "head_widths": (8, 8)}
@@ -30,7 +30,12 @@ def clouds(count=4, points=40, features=0):
 
 
 def variable_shapes(network, batch):
-    return jax.eval_shape(lambda b: network.init(jax.random.key(0), b, capacity=0), batch)
+    with running(Context(capacity=0)):
+        return jax.eval_shape(lambda b: network.init(jax.random.key(0), b), batch)
+
+
+def logits_of(network, variables, batch):
+    return apply(network, variables, batch, None, Context(6400)).output.logits
 
 
 def random_variables(network, batch):
@@ -98,10 +103,8 @@ def test_pointnet_is_the_plain_network_whatever_the_padding(training):
     variables = random_variables(network, real)
     padded = np.concatenate([np.full((8, 9, 3), np.nan, "f4"), real.points[:, ::-1]], 1)
     batch = real._replace(points=padded, features=padded[..., :0], mask=np.isfinite(padded[..., 0]))
-    mode = Training(jax.random.split(jax.random.key(0), 8), 0.75) if training else None
-    output, changed = jax.jit(lambda v: network.apply(v, batch, mode, mutable="batch_stats"))(
-        variables
-    )
+    key, within = jax.random.key(0) if training else None, Context(norm_decay=0.75)
+    output, changed, *_ = jax.jit(lambda v: apply(network, v, batch, key, within))(variables)
     logits, stats = plain_pointnet(variables, real.points, training)
     np.testing.assert_allclose(output.logits, logits, atol=2e-3)
     if training:
@@ -110,14 +113,14 @@ def test_pointnet_is_the_plain_network_whatever_the_padding(training):
 
 
 def test_bfloat16_is_close_and_keeps_float32_gradients():
-    batch, mode = clouds(8), Training(jax.random.split(jax.random.key(0), 8))
+    batch, key = clouds(8), jax.random.key(0)
     variables = random_variables(PointNet(5, transforms=False, **SMALL), batch)
 
     def run(dtype):
         network = PointNet(5, transforms=False, dtype=dtype, **SMALL)
 
         def loss(variables):
-            return (network.apply(variables, batch, mode, mutable=True)[0].logits ** 2).mean()
+            return (apply(network, variables, batch, key).output.logits ** 2).mean()
 
         return jax.jit(jax.value_and_grad(loss))(variables)
 
@@ -158,7 +161,7 @@ def test_pointwise_network_is_its_layers_in_any_point_order(settings):
     logits = hidden @ params["classifier"]["kernel"] + params["classifier"]["bias"]
     expected = jax.nn.selu(logits) if network.activate_logits else logits
 
-    run = jax.jit(lambda batch: network.apply({"params": params}, batch, capacity=6400).logits)
+    run = jax.jit(lambda batch: logits_of(network, {"params": params}, batch))
     np.testing.assert_allclose(
         run(batch._replace(points=batch.points[:, ::-1])), expected, atol=1e-4
     )
@@ -166,9 +169,7 @@ def test_pointwise_network_is_its_layers_in_any_point_order(settings):
 
 def test_pointwise_network_fills_padding_with_real_points():
     network, batch = PointwiseCNN(5, layers=1, cell_sizes=(0.4,), head_width=8), clouds()
-    run = jax.jit(
-        lambda b: network.apply(random_variables(network, batch), b, capacity=6400).logits
-    )
+    run = jax.jit(lambda b: logits_of(network, random_variables(network, batch), b))
     mask = np.tile(np.arange(40) >= 20, (4, 1))
     padded = batch._replace(points=np.where(mask[..., None], batch.points, np.nan), mask=mask)
     twice = batch._replace(points=np.tile(batch.points[:, 20:], (1, 2, 1)), mask=mask | True)
@@ -183,8 +184,11 @@ def plain_unit(params, x):
 
 def test_pointnet_segmenter_has_the_plain_networks_values_and_gradients(monkeypatch):
     monkeypatch.setattr(looping, "CPU_POINTS_PER_PIECE", 10)
-    network, batch = PointNetSegmenter(5, (8, 16), (8,), (12, 6), dropout=0), clouds(features=2)
-    mode = Training(jax.random.split(jax.random.key(0), 4))
+    network, batch = (
+        PointNetSegmenter(5, (12, 6), 0, local_widths=(8, 16), context_widths=(8,)),
+        clouds(features=2),
+    )
+    mode = True
 
     def plain(params):
         x = jnp.concatenate([batch.points, batch.features], -1, dtype=float)
@@ -223,7 +227,7 @@ def test_pointwise_segmenter_ends_in_a_convolution_of_all_layers():
 
     first = layer("conv_0", np.concatenate(batch[:2], -1), near)
     both = np.concatenate([first, layer("conv_1", first, far)], -1)
-    got = jax.jit(lambda: network.apply({"params": params}, batch, capacity=6400).logits)()
+    got = jax.jit(lambda: logits_of(network, {"params": params}, batch))()
     np.testing.assert_allclose(got, layer("classifier", both, near), atol=1e-4)
 
 
@@ -244,7 +248,7 @@ def test_hybrid_depends_on_neither_point_order_nor_padding(kind):
     widths = {"width": 8, "block_channels": 4, "global_widths": (8, 16), "head_widths": (8,)}
     network, batch = kind(5, 0.4, block_dilations=(2,), **widths), clouds(features=1)
     variables = random_variables(network, batch)
-    run = jax.jit(lambda batch: network.apply(variables, batch, capacity=6400).logits)
+    run = jax.jit(lambda batch: logits_of(network, variables, batch))
     padding = {"pad_width": ((0, 0), (0, 9), (0, 0)), "constant_values": np.nan}
     points, features = (np.pad(x[:, ::-1], **padding) for x in batch[:2])
     got = run(batch._replace(points=points, features=features, mask=np.isfinite(points[..., 0])))
@@ -254,14 +258,18 @@ def test_hybrid_depends_on_neither_point_order_nor_padding(kind):
 
 
 def test_dropout_drops_at_its_rate_apart_for_each_cloud_and_layer():
-    mode, ones = Training(jax.random.split(jax.random.key(0), 2)), jnp.ones((2, 20_000))
-    rows = np.concatenate([dropout(ones, 0.3, mode, layer) for layer in (0, 1)])
+    class Twice(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return jnp.concatenate([Dropout(0.3)(x, True) for _ in range(2)])
+
+    rows = np.array(Twice().apply({}, jnp.ones((2, 20_000)), rngs={"dropout": jax.random.key(0)}))
     np.testing.assert_allclose(np.unique(rows), [0, 1 / 0.7], rtol=1e-6)
     np.testing.assert_allclose((rows == 0).mean(1), 0.3, atol=0.01)
     np.testing.assert_allclose(np.corrcoef(rows), np.eye(4), atol=0.03)
 
 
 def test_alpha_dropout_has_the_papers_constants():
-    mode = Training(jax.random.split(jax.random.key(0), 2))
-    values = np.unique(alpha_dropout(jnp.ones((2, 99)), 0.5, mode, 0))
+    rngs = {"dropout": jax.random.key(0)}
+    values = np.unique(Dropout(0.5, selu=True).apply({}, jnp.ones((2, 99)), True, rngs=rngs))
     np.testing.assert_allclose(values, [-0.779194, 0.886405 + 0.779194], atol=1e-5)

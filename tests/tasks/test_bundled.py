@@ -8,11 +8,12 @@ import trimesh
 from helpers import write_modelnet
 
 import pcjax
-from pcjax.datasets.loading import load_dataset
 from pcjax.export import stablehlo as export
 from pcjax.geometry import sampling
 from pcjax.geometry.preprocessing import turn, turn_upright
-from pcjax.tasks import scoring_data, storage
+from pcjax.tasks import storage
+from pcjax.tasks.classification import scoring_data
+from pcjax.tasks.model import load_data
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def test_it_names_a_mesh_even_beside_a_data_folder_of_its_name(run, tmp_path, mo
 
 
 def test_heading_unit_and_density_do_not_change_its_answer(model):
-    points, _ = sampling.sample(pcjax.Cloud(chair().vertices, faces=chair().faces), 100_000, ())
+    points, *_ = sampling.sample(pcjax.Cloud(chair().vertices, faces=chair().faces), 100_000, ())
     turned = [turn(points[None], np.array([angle]), "z")[0] for angle in (0.0, 0.4, 4.0)]
     answers = model.classify([*turned, points * 0.01, points * 100, points[:500]])
     assert {answer.label for answer in answers} == {"chair"}
@@ -48,8 +49,8 @@ def test_heading_unit_and_density_do_not_change_its_answer(model):
 def test_data_with_y_up_is_prepared_alike_in_training_scoring_and_prediction(model, tmp_path):
     write_modelnet(tmp_path, model.classes, 40, 4, 1024)
     settings = pcjax.load_config("modelnet_bundled", {"data.dir": str(tmp_path)}).data
-    trained = load_dataset(settings, 0)
-    scored, _ = scoring_data.find_test_data(model, tmp_path, tmp_path, None, None)
+    trained = load_data(settings, 0)
+    scored, _ = scoring_data.find(model, tmp_path, "z", "")
     expected = model.preprocessing.aligned(turn_upright(scored.rows, "y", "z", False))
     assert trained.preprocessing == model.preprocessing
     for source in (trained.test, scored):

@@ -13,7 +13,7 @@ import pcjax
 from pcjax.datasets import augment, synthetic
 from pcjax.datasets.batch import Source
 from pcjax.export import stablehlo as export
-from pcjax.tasks import evaluation
+from pcjax.tasks.model import EvalKeys
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_scores_do_not_depend_on_batch_size_or_devices_and_votes_sum_logits(mode
 
     @jax.jit
     def on_one_device(angle):
-        batch = augment.rotate(
+        batch = augment.turn_clouds(
             source.batch(np.arange(21)), angle * np.ones(21), model.preprocessing
         )
         return model.network.apply(model.variables, batch).logits
@@ -89,7 +89,7 @@ def test_scores_do_not_depend_on_batch_size_or_devices_and_votes_sum_logits(mode
         np.testing.assert_allclose(got, on_one_device(0.0), atol=1e-4)
     summed = sum(on_one_device(2 * np.pi * vote / 3) for vote in range(3))
     agreeing = dataclasses.replace(source, labels=np.asarray(summed.argmax(1)))
-    results = evaluation.evaluate(model, agreeing, "random", votes=3)
+    results = model.test(agreeing, "random", EvalKeys(votes=3))
     assert (results["overall_accuracy"], results["count"]) == (1, 21)
     plain = (on_one_device(0.0).argmax(1) == summed.argmax(1)).mean()
     assert results["without_voting"]["overall_accuracy"] == pytest.approx(plain)

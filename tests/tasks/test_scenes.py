@@ -10,8 +10,8 @@ from helpers import compilations, tile
 
 import pcjax
 from pcjax import InputError
-from pcjax.tasks import evaluation
-from pcjax.tasks import labelling as scenes
+from pcjax.tasks.segmentation import labelling as scenes
+from pcjax.tasks.segmentation import scoring
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ def test_smoothing_averages_near_points_only():
 
 def test_scores_pool_all_points_and_count_unseen_labels_as_errors():
     large, small = (np.zeros(96, int),) * 2, (np.array([1, 1, 0, 3, -1]), np.array([1, 2, 1, 0, 0]))
-    scores = evaluation.point_scores("abc", [large, small])
+    scores = scoring.point_scores("abc", [large, small])
     assert (scores["count"], scores["overall_accuracy"]) == (100, 0.97)
     assert [row["iou"] for row in scores["per_class"].values()] == [96 / 98, 1 / 3, None, 0]
     assert scores["mean_iou"] == pytest.approx((96 / 98 + 1 / 3) / 3)

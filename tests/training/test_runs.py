@@ -18,7 +18,8 @@ from helpers import TINY, tiny_pointnet, train_command
 
 import pcjax
 from pcjax.runtime import parallel
-from pcjax.training import recorder, stepper
+from pcjax.tasks.classification import Classifier
+from pcjax.training import stepper
 from pcjax.training.metrics_log import read_rows
 
 SETTINGS = {
@@ -133,6 +134,7 @@ def test_a_failed_save_keeps_the_checkpoint_before_it(finished, tmp_path):
     """A limit on the size of files fails the real writes, as a full disk does."""
     run = shutil.copytree(finished, tmp_path / "run")
     shutil.rmtree(run / "checkpoints/150")
+    (run / "results.json").unlink()
     before, limits = snapshot(run / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, limits[1]))
     try:
@@ -172,7 +174,7 @@ def test_a_read_only_folder_is_named(finished, monkeypatch):
 
 
 def test_training_goes_on_during_an_evaluation_and_can_be_traced(tmp_path, monkeypatch):
-    real_batch, real_score, went_on = stepper.training_batch, recorder.score, threading.Event()
+    real_batch, real_score, went_on = stepper.training_batch, Classifier.score, threading.Event()
 
     def batch(source, seed, step, *rest):
         if step == 15:
@@ -184,7 +186,7 @@ def test_training_goes_on_during_an_evaluation_and_can_be_traced(tmp_path, monke
         return real_score(*inputs)
 
     monkeypatch.setattr(stepper, "training_batch", batch)
-    monkeypatch.setattr(recorder, "score", score)
+    monkeypatch.setattr(Classifier, "score", score)
     config = tiny_pointnet(train__steps=16, eval__every_epochs=2, train__profile_steps=2)
     pcjax.train(config, tmp_path)
     assert [row["step"] for row in read_rows(tmp_path)] == [5, 8, 10, 15, 16]
@@ -204,6 +206,7 @@ def test_an_unused_gpu_is_reported(tmp_path, monkeypatch):
 @pytest.mark.parametrize("damage", ["truncate", "flip", "record", "metadata"])
 def test_a_damaged_checkpoint_is_reported_and_left_alone(finished, tmp_path, damage):
     run = shutil.copytree(finished, tmp_path / "run")
+    (run / "results.json").unlink()
     files = [path for path in run.glob("checkpoints/150/**/*") if path.is_file()]
     patterns = {"record": "record/metadata", "metadata": "_*METADATA"}
     for path in (path for path in files if path.match(patterns.get(damage, "d/*"))):

@@ -26,7 +26,10 @@ CHUNK = 1 << 20
 
 
 def block_batch(
-    settings: Preprocessing, blocks: Sequence[np.ndarray], labels: Sequence[np.ndarray] | None = None, ids: np.ndarray | None = None
+    settings: Preprocessing,
+    blocks: Sequence[np.ndarray],
+    labels: Sequence[np.ndarray] | None = None,
+    ids: np.ndarray | None = None,
 ) -> Batch:
     """Pads and normalises each block's rows."""
     rows = np.zeros((len(blocks), settings.num_points, blocks[0].shape[1]), np.float32)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.file_dataset import FolderKeys
-from pcjax.datasets.splits import split_named, unassigned
 from pcjax.datasets.scenes import scene_dataset
 from pcjax.datasets.scenes.scene_dataset import SceneKeys, SceneListing
 from pcjax.datasets.scenes.survey import SceneFile
+from pcjax.datasets.splits import split_named, unassigned
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.io.formats import CLASS_NAMES, READERS, find_files, read

@@ -94,7 +94,9 @@ def without_learnt_points(
                     f"{file.paths[0]} is held out, but has the same points as {twin}, which is "
                     "learnt from. Remove one of them."
                 )
-            log.warning("%s overlaps %s, so %.1f%% of it is not scored.", file.paths[0], twin, 100 * share)
+            log.warning(
+                "%s overlaps %s, so %.1f%% of it is not scored.", file.paths[0], twin, 100 * share
+            )
             read = functools.partial(_outside, file, boxes, up)
             file = file._replace(read=read, variant=[file.variant, boxes])
         kept.append(file)

@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tqdm.auto
 
-from pcjax.datasets.dataset import Dataset
-from pcjax.geometry.features import OPTIONAL_FIELDS
 from pcjax.config.keys import NOT_NEGATIVE, between, key, several
+from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.file_dataset import FileKeys
-from pcjax.datasets.scenes.leaks import without_learnt_points
 from pcjax.datasets.scenes import splits
 from pcjax.datasets.scenes.block_source import BlockSource, cut_scenes
 from pcjax.datasets.scenes.codes import LabelCodes
+from pcjax.datasets.scenes.leaks import without_learnt_points
 from pcjax.datasets.scenes.survey import MAX_CLASSES, SceneFile, Survey, survey
 from pcjax.errors import InputError
+from pcjax.geometry.features import OPTIONAL_FIELDS
 from pcjax.geometry.preprocessing import SIZE, Blocks, Preprocessing, feature_names
 
 SPACING = 0.03  # in the network's unit: under a third of the papers' cell
@@ -38,7 +38,9 @@ class SceneKeys(FileKeys):
     )
     wander: bool = key(False, "Moves each training block by up to a quarter of its side.")
     ignore: tuple[int, ...] = key(
-        (-1,), "Label codes that are neither learnt nor scored.", several(between(-(2**62), 2**62), 0)._replace(wanted="whole numbers")
+        (-1,),
+        "Label codes that are neither learnt nor scored.",
+        several(between(-(2**62), 2**62), 0)._replace(wanted="whole numbers"),
     )
     validation_scenes: str = key("", "Training scenes to hold out: `office_3,office_16`.")
 
@@ -165,5 +167,7 @@ def build(
     if len(set(classes)) < len(classes):
         raise InputError(f"Two classes have one name: {', '.join(classes)}. Check classes.txt.")
     train = dataclasses.replace(train, wander=settings.wander)
-    dataset = Dataset(listing.description, classes, preprocessing, train, test, validation, codes, TASK)
+    dataset = Dataset(
+        listing.description, classes, preprocessing, train, test, validation, codes, TASK
+    )
     return dataset.map_splits(lambda split: dataclasses.replace(split, settings=preprocessing))

@@ -1,12 +1,13 @@
 """Splitting by scene, or by region where there is only one scene, so that no point is shared."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from pcjax.datasets.splits import held_by_name, held_by_shuffle
 from pcjax.datasets.scenes.survey import SceneFile, part_of, read_labelled
+from pcjax.datasets.splits import held_by_name, held_by_shuffle
 from pcjax.errors import InputError
 from pcjax.geometry import scene
 from pcjax.io.cloud import Cloud
@@ -28,7 +29,9 @@ def _region(file: SceneFile, up: str, fraction: float, held: bool) -> Cloud:
     return part_of(cloud, finite[beyond == held])
 
 
-def hold_out(scenes: Scenes, fraction: float, seed: int, up: str, split: str, version: int) -> tuple[Scenes, Scenes, str]:
+def hold_out(
+    scenes: Scenes, fraction: float, seed: int, up: str, split: str, version: int
+) -> tuple[Scenes, Scenes, str]:
     """What is kept, what is held out, and the rule in words. Neither part is empty."""
     if len(scenes) == 1:
         file = scenes[0]
@@ -52,7 +55,7 @@ def hold_out(scenes: Scenes, fraction: float, seed: int, up: str, split: str, ve
 
 def divide(scenes: Scenes, held: np.ndarray) -> tuple[Scenes, Scenes]:
     """The scenes that are not held out, and those that are."""
-    return [scenes[n] for n in np.flatnonzero(~held)], [scenes[n] for n in np.flatnonzero(held)]
+    return list(itertools.compress(scenes, ~held)), list(itertools.compress(scenes, held))
 
 
 def named(names: Sequence[str], listed: str) -> np.ndarray:

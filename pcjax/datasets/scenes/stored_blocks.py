@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import tqdm.auto
 
-from pcjax.datasets.scenes.scene_dataset import SceneKeys
-from pcjax.datasets.splits import held_by_shuffle
 from pcjax.datasets import hdf5
 from pcjax.datasets.batch import Source
 from pcjax.datasets.prepared import prepared_folder
 from pcjax.datasets.scenes import splits
 from pcjax.datasets.scenes.codes import LabelCodes
+from pcjax.datasets.scenes.scene_dataset import SceneKeys
+from pcjax.datasets.splits import held_by_shuffle
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import feature_names
 from pcjax.io.files import write_json

@@ -1,5 +1,6 @@
 """What a labelled scene holds, and the block size that suits it."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcjax.geometry.matching import Sketch, sketch
 from pcjax.datasets.prepared import prepared_folder
 from pcjax.errors import InputError
 from pcjax.geometry import grid, scene
+from pcjax.geometry.matching import Sketch, sketch
 from pcjax.geometry.preprocessing import turn_upright
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import UNNAMED
@@ -54,10 +55,9 @@ def read_labelled(file: SceneFile) -> Cloud:
 
 
 def part_of(cloud: Cloud, places: np.ndarray) -> Cloud:
-    """Some usable points of a scene. Which fields are placeholders is judged on the whole."""
+    """Some usable points of a scene. The fields that hold no measurement are left out."""
     fields = {name: cloud.fields[name] for name in filter(cloud.has, cloud.fields)}
-    whole = Cloud(cloud.points, fields, cloud.labels, other_scales=cloud.other_scales)
-    return whole.select(places)
+    return dataclasses.replace(cloud, fields=fields).select(places)
 
 
 def _block_size(points: np.ndarray, weight: float) -> float:

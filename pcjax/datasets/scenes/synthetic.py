@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from pcjax.config.keys import between, key
-from pcjax.datasets.synthetic import check_no_folder
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes import scene_dataset
 from pcjax.datasets.scenes.scene_dataset import SceneKeys, SceneListing
 from pcjax.datasets.scenes.survey import SceneFile
+from pcjax.datasets.synthetic import check_no_folder
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.io.cloud import Cloud
 

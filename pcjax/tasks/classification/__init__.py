@@ -19,7 +19,8 @@ from pcjax.errors import InputError
 from pcjax.geometry import sampling
 from pcjax.geometry.preprocessing import Preprocessing, turn_upright
 from pcjax.io.cloud import Cloud
-from pcjax.io.formats import Input, is_many, reading
+from pcjax.io.formats import Input, reading
+from pcjax.io.inputs import as_list, is_many
 from pcjax.models.calling import Context, running
 from pcjax.ops import metrics
 from pcjax.ops.norm import activate, keep_real
@@ -56,7 +57,7 @@ class Classifier(Model):
     ) -> Any:
         """A `Prediction`, or a list of them for a list or for an array [clouds, points, 3]."""
         predictions = []
-        for answer in self.predict_each(x if is_many(x) else [x], up, columns):  # type: ignore[arg-type, list-item]
+        for answer in self.predict_each(as_list(x), up, columns):
             if isinstance(answer, InputError):
                 raise answer
             predictions.append(answer)
@@ -99,7 +100,9 @@ class Classifier(Model):
     ) -> Iterator[Prediction | InputError]:
         """Streams an answer per input, in order. A bad one gives its error; the rest go on."""
         up = self.up_axis(up)
-        for chunk in itertools.batched((self._sample(x, up, columns) for x in inputs), CLOUDS_IN_MEMORY):
+        for chunk in itertools.batched(
+            (self._sample(x, up, columns) for x in inputs), CLOUDS_IN_MEMORY
+        ):
             found = self._answers([item for item in chunk if not isinstance(item, InputError)])
             yield from (item if isinstance(item, InputError) else next(found) for item in chunk)
 
@@ -110,7 +113,9 @@ class Classifier(Model):
                 found = sampling.sample(cloud, settings.num_points, settings.fields, settings)
         except InputError as error:
             return error
-        return found._replace(rows=turn_upright(found.rows, up, settings.up, "normals" in settings.features))
+        return found._replace(
+            rows=turn_upright(found.rows, up, settings.up, "normals" in settings.features)
+        )
 
     def _source(self, samples: list[sampling.Sample]) -> Source:
         rows, counts, *_ = map(np.array, zip(*samples, strict=True))
@@ -178,22 +183,33 @@ class Classifier(Model):
             scores = {**self._scores(split, summed), "without_voting": metrics.summary(scores)}
         scores["retrieval_map"] = metrics.retrieval_map(embeddings, split.example_labels)
         nearest = metrics.distances(embeddings, self.weights["centers"]).min(1)
-        scores["center_distance"] = {f"p{q}": float(np.percentile(nearest, q)) for q in (50, 95, 99)}
+        scores["center_distance"] = {
+            f"p{q}": float(np.percentile(nearest, q)) for q in (50, 95, 99)
+        }
         return self.with_protocol(scores, description, votes=votes)
 
     def evaluate(
-        self, data: Dataset | Path, trained_on: Mapping[str, Any], up: str | None = None, columns: str = "", votes: int = 1
+        self,
+        data: Dataset | Path,
+        trained_on: Mapping[str, Any],
+        up: str | None = None,
+        columns: str = "",
+        votes: int = 1,
     ) -> metrics.Scores:
         if isinstance(data, Dataset):
             return self.test(data.test, data.description, EvalKeys(votes=votes))
-        return self.test(*scoring_data.find(self, data, self.up_axis(up), columns), EvalKeys(votes=votes))
+        return self.test(
+            *scoring_data.find(self, data, self.up_axis(up), columns), EvalKeys(votes=votes)
+        )
 
     def pictures(self, split: Source, description: str) -> "dict[str, Figure]":
         from pcjax.plots import objects
 
         shown = split.subset(objects.varied(split.example_labels))
         batch, predicted = next(shown.batches()), self.forward(shown).logits.argmax(1)
-        figure = objects.predictions(batch, predicted, self.classes, self.preprocessing.up, description)
+        figure = objects.predictions(
+            batch, predicted, self.classes, self.preprocessing.up, description
+        )
         return {"predictions": figure}
 
 
@@ -203,7 +219,10 @@ def _pool_wins(network: nn.Module, variables: PyTree, batch: Batch) -> jax.Array
     points = batch.points.shape[1]
     with running(Context(capacity=points**2)):
         _, captured = network.apply(
-            variables, batch, False, capture_intermediates=lambda module, _: module.path == ("pool",)
+            variables,
+            batch,
+            False,
+            capture_intermediates=lambda module, _: module.path == ("pool",),
         )
     ((_, per_point),) = captured["intermediates"]["pool"]["__call__"]
     features = keep_real(activate(*per_point), batch.mask)[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from pcjax.errors import InputError
 from pcjax.io.files import replacing
-from pcjax.io.formats import find_inputs
+from pcjax.io.inputs import find_inputs
 from pcjax.io.outputs import Outputs
 from pcjax.io.text import as_text
 from pcjax.ops import metrics
@@ -51,7 +51,10 @@ def predict_files(
     similar: Path | None = None,
 ) -> Iterator[Row | InputError]:
     """`output` is a CSV file for the rows. `similar` is a folder in which to find like shapes."""
-    files, others = [file for file, _ in found], [file for file, _ in find_inputs([similar] if similar else [])]
+    files, others = (
+        [file for file, _ in found],
+        [file for file, _ in find_inputs([similar] if similar else [])],
+    )
     outputs.protect(others)
     if output:
         outputs.check(output, ".csv")

@@ -48,7 +48,9 @@ def _benchmark(model: Model, root: Path, name: str) -> tuple[Source, str]:
     if "block_size" in keys:
         raise InputError(f"{root} holds {name}, which is for another task than this model's.")
     data = {"name": name, "dir": str(root), "num_points": wanted.num_points}
-    dataset = load_dataset(data | ({"features": ",".join(wanted.features)} if "features" in keys else {}), 0)
+    dataset = load_dataset(
+        data | ({"features": ",".join(wanted.features)} if "features" in keys else {}), 0
+    )
     if dataset.preprocessing.features != wanted.features:
         raise InputError(f"{root} lacks the model's features: {', '.join(wanted.features)}.")
     _check_classes(model, root, dataset.classes)

@@ -14,7 +14,8 @@ from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.io.cloud import Cloud
-from pcjax.io.formats import Input, is_many, reading
+from pcjax.io.formats import Input, reading
+from pcjax.io.inputs import as_list, is_many
 from pcjax.ops.metrics import Scores
 from pcjax.tasks.model import EvalKeys, Model
 from pcjax.tasks.segmentation import labelled_copies, scoring
@@ -52,7 +53,7 @@ class Segmenter(Model):
         the fields of `labelling.Options`: `scale`, `overlap`, `smoothing` and `progress`.
         """
         settings, results = Options(self.up_axis(up), **options), []
-        for one in x if is_many(x) else [x]:  # type: ignore[union-attr]
+        for one in as_list(x):
             with reading(one, columns) as cloud:
                 classes, confidence = label_scene(self.forward, cloud, settings)
             labels = self.codes.decode(classes)
@@ -75,7 +76,11 @@ class Segmenter(Model):
 
     def check_whole(self) -> None:
         known = self.codes.known
-        if not self.preprocessing.blocks or len(known) != len(self.classes) or (np.diff(known) <= 0).any():
+        if (
+            not self.preprocessing.blocks
+            or len(known) != len(self.classes)
+            or (np.diff(known) <= 0).any()
+        ):
             raise ValueError("it needs blocks, and a rising code for each class")
 
     def example_rows(self, shape: tuple[int, int, int]) -> np.ndarray:
@@ -131,11 +136,16 @@ class Segmenter(Model):
 
         if isinstance(split, BlockSource):
             clouds = ((file.name, file.read()) for file in split.scenes[:PICTURES])
-            shown = ((cloud, self.segment(cloud), name, self.preprocessing.up) for name, cloud in clouds)
+            shown = (
+                (cloud, self.segment(cloud), name, self.preprocessing.up) for name, cloud in clouds
+            )
         else:
             batch, output = next(self.forward.over(split.subset(np.arange(len(split))[:PICTURES])))
             truth, found = (self.codes.decode(x) for x in (batch.labels, output.logits.argmax(-1)))
-            shown = ((Cloud(x, labels=truth[n]), found[n], f"Block {n + 1}", "z") for n, x in enumerate(batch.points))
+            shown = (
+                (Cloud(x, labels=truth[n]), found[n], f"Block {n + 1}", "z")
+                for n, x in enumerate(batch.points)
+            )
         return {
             f"scene_{number}": scene_figure(self, cloud, labels, f"{name}: {description}", up)
             for number, (cloud, labels, name, up) in enumerate(shown, 1)

@@ -33,7 +33,8 @@ def plan(found: Found, output: Path) -> list[Path]:
         if suffix not in (*WRITERS, Path(copies.copy_name(found[0][0])).suffix.lower()):
             raise InputError(f"--output is {output}, but pcjax writes {', '.join(WRITERS)}.")
         return [output]
-    targets, taken = [], {}
+    taken: dict[str, Path] = {}
+    targets = []
     for file, under in found:
         below = file.parent.relative_to(under) if under.is_dir() else Path()
         targets.append(target := output / below / copies.copy_name(file))
@@ -45,7 +46,7 @@ def plan(found: Found, output: Path) -> list[Path]:
 
 def _report(model: "Segmenter", classes: np.ndarray, labels: np.ndarray | None) -> Row:
     counts = np.bincount(classes + 1, minlength=len(model.classes) + 1).tolist()
-    report = {"points": len(classes), "non_finite": counts[0]}
+    report: Row = {"points": len(classes), "non_finite": counts[0]}
     report["classes"] = dict(zip(model.classes, counts[1:], strict=True))
     if labels is not None and (truth := model.codes.encode(labels))[classes >= 0].max() >= 0:
         return report | metrics.summary(point_scores(model.classes, [(truth, classes)]))

@@ -24,7 +24,9 @@ type Split = Source | BlockSource | Sequence[SceneFile]
 UNSEEN = "(not in training)"  # the class of all label codes that the model cannot give
 
 
-def point_scores(classes: Sequence[str], pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> metrics.Scores:
+def point_scores(
+    classes: Sequence[str], pairs: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> metrics.Scores:
     """From pairs of true and predicted class numbers. Points with -1 in either are not counted."""
     confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
     for truth, predicted in pairs:
@@ -43,7 +45,9 @@ def block_scores(model: "Segmenter", source: Source | BlockSource) -> metrics.Sc
     return point_scores(model.classes, ((b.labels, out.logits.argmax(-1)) for b, out in outputs))
 
 
-def scene_scores(model: "Segmenter", files: Sequence[SceneFile], options: Options) -> metrics.Scores:
+def scene_scores(
+    model: "Segmenter", files: Sequence[SceneFile], options: Options
+) -> metrics.Scores:
     """On all points of each scene, labelled as in prediction."""
 
     def labelled(file: SceneFile) -> tuple[np.ndarray, np.ndarray]:
@@ -59,14 +63,18 @@ def find(model: "Segmenter", root: Path, up: str, columns: str, area: int) -> tu
     """The folder's test split if it has one, or else all its scenes, and their description."""
     name = recognize(root)
     if name == "scenenn" or s3dis.stored_folder(root):
-        data = {"name": name, "dir": str(root), "ignore": model.codes.ignored}
+        data: dict[str, object] = {"name": name, "dir": str(root), "ignore": model.codes.ignored}
         data |= {"test_area": area} if name == "s3dis" else {}
         dataset = load_dataset({**data, "num_points": model.preprocessing.num_points}, 0)
         if (dataset.preprocessing, dataset.codes) != (model.preprocessing, model.codes):
-            raise InputError(f"{root} holds blocks with other channels or classes than the model's.")
+            raise InputError(
+                f"{root} holds blocks with other channels or classes than the model's."
+            )
         return dataset.test, dataset.description
     if name not in ("s3dis", "folder"):
         raise InputError(f"{root} holds {name}, which is for another task than this model's.")
-    listing = s3dis.list_rooms(root, area) if name == "s3dis" else folder.list_scenes(root, up, columns)
+    listing = (
+        s3dis.list_rooms(root, area) if name == "s3dis" else folder.list_scenes(root, up, columns)
+    )
     files = listing.test or [*listing.train, *listing.validation]
     return files, f"{listing.description}, {'test' if listing.test else 'all'} scenes"

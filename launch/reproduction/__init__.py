@@ -1,1 +1,0 @@
-"""The papers' tables: what they hold, running them, and reporting them."""
