@@ -4,6 +4,7 @@ python benchmarks/files.py --model=RUN_OF_A_CLASSIFIER [--points=N]
 """
 
 import argparse
+import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ import trimesh
 from timing import median_seconds, print_header, print_row, run_child
 
 import pcjax
+from pcjax.io.copies import write_copy
 
 LIBRARIES = {  # Each also gives coordinates as one float64 array, as `pcjax.read` does.
     "las": lambda path: laspy.read(path).xyz,
@@ -50,12 +52,16 @@ def time_reading(count, folder):
     rng = np.random.default_rng(0)
     colors = rng.integers(256, size=(count, 3), dtype=np.uint8)
     cloud = pcjax.Cloud(rng.uniform(0, 100, (count, 3)).round(3), {"colors": colors})
-    print_header(f"{count:,} points", "`pcjax.read`, s", "library, s", "ratio")
+    print_header(f"{count:,} points", "`pcjax.read`, s", "library, s", "ratio", "copy, s")
     for suffix, library in LIBRARIES.items():
         pcjax.write(path := folder / f"large.{suffix}", cloud)
         ours, theirs = (median_seconds(lambda f=f, p=path: f(p), 2) for f in (pcjax.read, library))
-        print_row(suffix, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}")
+        target, zeros = folder / f"copy.{suffix}", np.zeros(count)
+        copy = functools.partial(write_copy, pcjax.read(path), path, target, zeros, zeros, False)
+        figures = ours, theirs, ours / theirs, median_seconds(copy, 1)
+        print_row(suffix, *(f"{figure:.2f}" for figure in figures))
         path.unlink()
+        target.unlink()
 
 
 def main():

@@ -58,8 +58,10 @@ def field_names(names: Sequence[str]) -> list[str]:
 
 def spelling(kind: str, names: Collection[str]) -> list[str] | None:
     """The columns among `names` that make up a known field."""
-    found = (option.split() for option in SPELLINGS[kind])
-    return next((option for option in found if all(name in names for name in option)), None)
+    for option in map(str.split, SPELLINGS[kind]):
+        if option[0] in names and all(name in names for name in option):
+            return option
+    return None
 
 
 def _labels(name: str, codes: np.ndarray) -> Int[np.ndarray, " points"] | None:

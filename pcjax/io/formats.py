@@ -1,6 +1,7 @@
 """Reading and writing by file suffix."""
 
 import contextlib
+import functools
 import os
 import pkgutil
 import re
@@ -16,6 +17,7 @@ from pcjax.io.columns import Names, table_columns, to_cloud
 from pcjax.io.files import replacing
 from pcjax.io.limits import check_cloud
 from pcjax.io.storing import Chunks, Columns
+from pcjax.io.text import open_text
 
 Input = str | os.PathLike[str] | Cloud | np.ndarray
 
@@ -33,7 +35,8 @@ class Format(NamedTuple):
 
 def _later[Result](name: str) -> Callable[..., Result]:
     """A function whose module is imported when it is called, since some libraries load slowly."""
-    return lambda *arguments: pkgutil.resolve_name(f"pcjax.io.{name}")(*arguments)
+    resolve = functools.cache(pkgutil.resolve_name)
+    return lambda *arguments: resolve(f"pcjax.io.{name}")(*arguments)
 
 
 def _writable(
@@ -93,6 +96,23 @@ def _check_signature(path: Path, own: Format) -> None:
             raise InputError(f"it is really a {' or '.join(suffixes)} file. Rename or convert it.")
 
 
+def labels_file(path: Path) -> Path:
+    """Where Semantic3D keeps the labels of a scan, one on each line."""
+    return path.with_suffix(".labels")
+
+
+def _read_labels(path: Path, points: int) -> np.ndarray:
+    with open_text(path) as file, contextlib.suppress(ValueError):
+        if path.stat().st_size and (labels := np.loadtxt(file, np.int64, ndmin=1)).shape == (
+            points,
+        ):
+            return labels
+    raise InputError(
+        f"{path.name} beside it must have one whole number on each of {points:,} lines. Copy it "
+        "again if it is truncated, or move it away."
+    )
+
+
 def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
     """Reads a cloud or mesh, by its suffix.
 
@@ -122,6 +142,8 @@ def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
         if not len(cloud.points):
             raise InputError("it has no points.")
         check_cloud(cloud)
+        if not cloud.has_labels and (beside := labels_file(path)).is_file():
+            cloud.labels = _read_labels(beside, len(cloud.points))
     return cloud
 
 

@@ -11,6 +11,7 @@ from laspy.extradims import get_id_for_extra_dim_type
 from laspy.vlrs.known import ExtraBytesStruct
 
 from pcjax.errors import InputError
+from pcjax.io.limits import check_surplus
 from pcjax.io.storing import Chunks, Columns, widened
 
 # Header size, start of the points, number of records, point format, and bytes in a point.
@@ -76,13 +77,14 @@ def read_frame(path: Path, points: int) -> Frame:
         file.seek(0)
         front = file.read(min(start, size))
         header, records = front[:header_size], _split(front, header_size, count, RECORD)
-        tail_at = start + points * width
+        places = (_number(header, at) for at in _pointers(header))
+        end = min([size, *(place for place in places if place > start)])
+        tail_at = end if kind & COMPRESSED else start + points * width
+        check_surplus(end - tail_at, width)
         if kind & COMPRESSED:
             chunk_table_at = int.from_bytes(file.read(8), "little", signed=True)
             if chunk_table_at + 8 > size:
                 raise InputError(f"it ends within its compressed points. {CUT}")
-            places = (_number(header, at) for at in _pointers(header))
-            tail_at = min([size, *(place for place in places if place > start)])
         file.seek(tail_at)
         gap = front[header_size + sum(map(len, records)) :]
         frame = Frame(header, records, gap, file.read(), tail_at)

@@ -34,6 +34,15 @@ def check_size(rows: int, row_bytes: float, available: int) -> None:
         )
 
 
+def check_surplus(surplus: int, row_bytes: int) -> None:
+    """Refuses whole rows after those that the header counts, which would be dropped unnoticed."""
+    if surplus > 0 and surplus % row_bytes == 0:
+        raise InputError(
+            f"it has {surplus // row_bytes:,} more rows than its header says. Its writer may have "
+            "stopped early: export it again."
+        )
+
+
 def check_cloud(cloud: Cloud) -> None:
     """Refuses a cloud that is too large, or that reaches too far."""
     check_counts(len(cloud.points), 0 if cloud.faces is None else len(cloud.faces))

@@ -76,27 +76,34 @@ def read_obj(path: Path, _: Names) -> Cloud:
     vertices: list[list[float]] = []
     polygons: list[list[int]] = []
 
-    def add(words: list[str], is_open: bool = False) -> None:
-        """A line that `is_open` has no line end, and must be as complete as those above it."""
+    def add(words: list[str]) -> None:
         if words[0] == "v":
-            values = list(map(float, words[1:]))
-            if len(values) < (len(vertices[-1]) if is_open and vertices else 3):
-                raise ValueError
-            vertices.append(values)
+            vertices.append([float(words[k]) for k in range(1, max(4, len(words)))])
         elif words[0] == "f":
             corners = [int(corner.partition("/")[0]) for corner in words[1:]]
-            if 0 in corners or (
-                is_open and (len(corners) < 3 or len({w.count("/") for w in words[1:]}) > 1)
-            ):
-                raise ValueError
             # A negative index counts back from its own line.
-            polygons.append([c - 1 if c > 0 else len(vertices) + c for c in corners])
-        elif is_open and len(words) < {"vn": 4, "vt": 2}.get(words[0], 0):
+            polygons.append([c + len(vertices) if c < 0 else c - 1 for c in corners])
+
+    def check_whole(words: list[str]) -> None:
+        """A last line with no line end must be as complete as those above it."""
+        match words:
+            case ["v", *_]:
+                is_whole = len(vertices[-1]) >= len(vertices[-2:][0])
+            case ["f", *corners]:
+                forms = {re.sub(r"-?\d+", "0", corner) for corner in corners}
+                is_whole = len(corners) >= 3 and len(forms) == 1
+            case ["vn", *values]:
+                normals = sum(line.startswith("vn") for _, line in lines)
+                is_whole = len(values) == 3 and (bool(polygons) or normals >= len(vertices))
+            case _:  # Texture coordinates come before the faces that use them.
+                is_whole = words[0] != "vt" or bool(polygons)
+        if not is_whole:
             raise ValueError
 
-    lines, is_open = _lines(path), bool(text.open_end(path))
-    _parse(lines[:-1], add)
-    _parse(lines[-1:], lambda words: add(words, is_open))
+    lines = _lines(path)
+    _parse(lines, add)
+    if text.open_end(path):
+        _parse(lines[-1:], check_whole)
     if not vertices:
         raise InputError("it has no vertices, or is not an OBJ file.")
     text.check_last_number(path)

@@ -12,7 +12,7 @@ from pcjax.errors import InputError
 from pcjax.io import text
 from pcjax.io.cloud import Cloud, triangulate
 from pcjax.io.columns import Names, to_cloud
-from pcjax.io.limits import check_counts, check_size
+from pcjax.io.limits import check_counts, check_size, check_surplus
 from pcjax.io.storing import Chunks, Columns, holds, to_columns, to_rows, widened
 
 TYPES = {
@@ -155,6 +155,8 @@ def _read_elements(path: Path, header: Header) -> Iterator[Values]:
             values, ends = _read_binary(data, element)
             data = data[ends[-1] :]
             yield values
+        if isinstance(ends, range) and ends.step > 2:  # Two bytes may be a line end.
+            check_surplus(len(data), ends.step)
         return
     with text.open_text(path) as file:
         lines = itertools.filterfalse(str.isspace, itertools.islice(file, len(header.lines), None))

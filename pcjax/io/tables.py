@@ -124,21 +124,6 @@ def _read_mixed(
     return columns, _has_decimal_comma(numeric, lines, layout.separator)
 
 
-def labels_file(path: Path) -> Path:
-    """Where Semantic3D keeps the labels of a scan, one on each line."""
-    return path.with_suffix(".labels")
-
-
-def _read_labels(path: Path, points: int) -> np.ndarray:
-    with text.open_text(path) as file, contextlib.suppress(ValueError):
-        if (labels := np.loadtxt(file, np.int64, ndmin=1)).shape == (points,):
-            return labels
-    raise InputError(
-        f"{path.name} beside it must have one whole number on each of {points:,} lines. Copy it "
-        "again if it is truncated, or move it away."
-    )
-
-
 def read(path: Path, names: Names) -> Cloud:
     """`names` replaces the file's own header."""
     with text.open_text(path) as file:
@@ -170,8 +155,6 @@ def read(path: Path, names: Names) -> Cloud:
     cloud = to_cloud(name_columns(columns, names), signed=is_pts)
     cloud.stored.layout = Table(layout, decimal_comma)
     cloud.stored.names += layout.header or []
-    if cloud.labels is None and labels_file(path).is_file():
-        cloud.labels = _read_labels(labels_file(path), len(cloud.points))
     return cloud
 
 

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -63,8 +62,9 @@ def with_cells(lines: Iterable[str], added: Columns, skipped: int = 0) -> Iterat
 
 def read_numbers(lines: Iterator[str], rows: int, width: int) -> Float[np.ndarray, "rows width"]:
     """The rows that a header announced."""
-    with warnings.catch_warnings(action="ignore"):  # about no rows at all, which is refused below
-        table = np.loadtxt(itertools.islice(lines, rows), comments=None, ndmin=2)
+    first = list(itertools.islice(lines, 1))  # NumPy warns if there is no line at all.
+    body = itertools.chain(first, itertools.islice(lines, rows - 1))
+    table = np.loadtxt(body, comments=None, ndmin=2) if first else np.zeros((0, width))
     if len(table) != rows:
         raise InputError(f"it has {len(table):,} of its {rows:,} rows. {CUT}")
     if table.shape[1] != width:
@@ -99,7 +99,7 @@ def check_last_number(path: Path) -> None:
     decimals = [end[1] for end in itertools.takewhile(bool, ends) if end]
     end = re.search(r"(?:[,;|] ?-?\d*|\s-?\d+|\s-)\.?(\d*)$", last[-40:])
     # A last line with no decimals at all is a face or a remark.
-    if not end or "." not in last or len(decimals) < 5:
+    if not end or "." not in last or len(decimals) < 2 or len("".join(decimals)) < 6:
         return
     # Only a fixed number of decimals leaves trailing zeros.
     fixed = len(set(map(len, decimals))) == 1 and any(digits[-1] == "0" for digits in decimals)

@@ -127,6 +127,14 @@ def test_truncated_files(tmp_path, suffix):
             pcjax.read(path)
 
 
+@pytest.mark.parametrize(("suffix", "row_bytes"), [("ply", 24), ("las", 30)])
+def test_rows_that_the_header_does_not_count(tmp_path, suffix, row_bytes):
+    pcjax.write(path := tmp_path / f"a.{suffix}", Cloud(POINTS))
+    path.write_bytes(path.read_bytes() + bytes(2 * row_bytes))
+    with pytest.raises(InputError, match="2 more rows than its header"):
+        pcjax.read(path)
+
+
 def test_las_cut_within_its_last_record(tmp_path):
     las = laspy.create(point_format=6)
     las.xyz, las.evlrs = POINTS, VLRList([laspy.VLR("vendor", 1, "", bytes(99))])
@@ -203,6 +211,10 @@ PCD = "VERSION 0.7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 4000000000\nDAT
         ("a.obj", b"v 0 0 0 9 9 9\nv 1 1 1 9", "line 2 is cut short"),
         ("a.obj", MESHES["mixed.obj"][:-3], "line 9 is cut short"),
         ("a.obj", MESHES["mixed.obj"][:-5], "line 9 is cut short"),
+        ("a.obj", MESHES["mixed.obj"][:-2], "line 9 is cut short"),
+        ("a.obj", b"v 0 0 0\nv 1 1 1\nvn 0 0 1", "line 3 is cut short"),
+        ("a.obj", b"v 0 0 0\nv 1 1 1\nvt 0 0.2", "line 3 is cut short"),
+        ("a.obj", b"v 0 0 0\nv 1 1 1\nf 0 1 2\n", "outside 0 to 1"),
         ("a.e57", b"x", r"not \.e57"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
