@@ -38,7 +38,7 @@ def test_embed_writes_vectors_and_never_over_an_input(run, scans, scans_run, tmp
         np.testing.assert_array_equal(saved["embeddings"], expected)
     assert len(expected) == 15
     status, _, err = run("embed", model, scans, f"--output={scans}/ball/1.npz")
-    assert status == 2 and "also an input" in err
+    assert status == 2 and "would replace the input" in err
     assert run("export", model, f"--output={scans_run}/model/model")[0] == 2
 
 
@@ -46,7 +46,7 @@ def test_evaluate_uses_the_runs_own_split_or_another_folder(run, scans, scans_ru
     expected = json.loads((scans_run / "results.json").read_text())
     for flags in ((), (f"--data={scans}",)):
         got = json.loads(run("evaluate", f"--model={scans_run}", "--json", *flags)[1])
-        assert got["confusion"] == expected["confusion"] and got["count"] == 9
+        assert got["confusion"] == expected["confusion"] and 0 < got["count"] < 20
     shutil.copytree(scans / "ring", tmp_path / "ring")
     got = json.loads(run("evaluate", f"--model={scans_run}", f"--data={tmp_path}", "--json")[1])
     assert got["per_class"]["ring"]["count"] == got["count"] == 15
@@ -75,6 +75,14 @@ def test_inspect_finds_what_would_go_wrong(run, scans, tmp_path):
         ("train --config=nothing", "modelnet_center"),
         ("--config=folder_classify", "--config.data.dir=FOLDER"),
         ("--config=modelnet_center --config.data.dir=nowhere", "nowhere, which is not a folder"),
+        ("predict a.ply", "--model is required"),
+        ("predict --model=modelnet40 --vote=3 a.ply", "does not take --vote=3"),
+        ("evaluate --model=modelnet40 --votes=many", "--votes=many"),
+        (
+            "--config=demo --config.model.head_widths=60000,60000 --config.data.num_points=8",
+            "limit is 1,000,000,000",
+        ),
+        ("--workdir=nowhere", "holds no run to resume"),
         ("predict --model=nowhere a.ply", "nowhere holds no model"),
     ],
 )

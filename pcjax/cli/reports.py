@@ -10,6 +10,7 @@ TITLES = {
     "mean_class_accuracy": "Mean class accuracy",
     "mean_iou": "Mean IoU",
     "retrieval_map": "Retrieval mAP",
+    "validation_accuracy": "Validation accuracy",
 }
 
 
@@ -56,7 +57,7 @@ def comparison(rows: Sequence[Json]) -> str:
     table.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in table]
     protocols = dict.fromkeys("{data}; {devices}".format(**row["protocol"]) for row in rows)
-    note = "Test scores in percent, ± 95% intervals over seeds. "
+    note = "Test scores, unless named otherwise, in percent, ± 95% intervals over seeds. "
     note += "In brackets: the difference from the first row, paired by seed."
     return "\n".join([*lines, "", note, *protocols])
 

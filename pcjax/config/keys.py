@@ -34,8 +34,9 @@ def one_of(*choices: object) -> Rule:
 
 def several(rule: Rule, least: int = 1, most: int = 1024, kind: type = int) -> Rule:
     """A tuple of numbers that each follow the rule."""
+    count = least if least == most else f"{least} to {most:,}"
     return Rule(
-        f"{least} to {most:,} {'whole ' * (kind is int)}numbers, each {rule.wanted}",
+        f"{count} {'whole ' * (kind is int)}numbers, each {rule.wanted}",
         lambda values: (
             least <= len(values) <= most
             and all(isinstance(value, int | kind) and rule.holds(value) for value in values)

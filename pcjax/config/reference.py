@@ -40,36 +40,31 @@ def help_text(keys: Mapping[str, Key], values: Mapping[str, object]) -> str:
     )
 
 
-def _table(title: str, keys: Mapping[str, Key]) -> str:
-    rows = [
-        f"| `{label}` | `{key.default!r}` | {_allowed(key)} | {key.meaning} |"
-        for label, key in keys.items()
-    ]
-    return "\n".join([title, "", "| key | default | range | meaning |", "|---" * 4 + "|", *rows])
+def _row(label: str, declared: Mapping[str, Key], everyone: int) -> str:
+    """`declared` has the key for each data set or network that has it."""
+    owners: dict[str, list[str]] = {}
+    for name, key in declared.items():
+        owners.setdefault(f"`{key.default!r}`", []).append(name)
+    defaults = (
+        value if len(names) == everyone else f"{value} in {', '.join(names)}"
+        for value, names in owners.items()
+    )
+    return f"| `{label}` | {'<br>'.join(defaults)} | {_allowed(key)} | {key.meaning} |"
 
 
 def page() -> str:
-    """A table for each section. Keys that several data sets or networks share stand once."""
-    tables = [_table("## The run", {"seed": SEED_KEY})]
-    for section in SECTIONS:
-        keys = {f"{section}.{label}": key for label, key in section_keys(section).items()}
-        tables.append(_table(f"## `{section}`", keys))
-    for section in NAMED:
-        users: dict[tuple[str, str], tuple[Key, list[str]]] = {}
-        for name in BUILT_IN[section]:
-            for label, key in list(section_keys(section, name).items())[1:]:
-                identity = f"{section}.{label}", f"{key.default} {key.meaning}"
-                users.setdefault(identity, (key, []))[1].append(name)
-        groups: dict[tuple[str, ...], dict[str, Key]] = {}
-        for (label, _), (key, names) in users.items():
-            groups.setdefault(tuple(names), {})[label] = key
-        tables.append(
-            f"## `{section}`\n\n`{section}.name`: {section_keys(section, name)['name'].meaning}"
-        )
-        for group in sorted(groups, key=len, reverse=True):
-            title = "all" if len(group) == len(BUILT_IN[section]) else ", ".join(group)
-            tables.append(_table(f"### For {title}", groups[group]))
-    return "\n\n".join([INTRODUCTION, *tables])
+    """A table for each section."""
+    header = "| key | default | range | meaning |\n|---|---|---|---|"
+    lines = [INTRODUCTION, "", header, _row("seed", {"": SEED_KEY}, 1)]
+    for section in (*NAMED, *SECTIONS):
+        names = BUILT_IN[section] if section in NAMED else [""]
+        rows: dict[tuple[str, str], dict[str, Key]] = {}
+        for name in names:
+            for label, key in section_keys(section, name).items():
+                rows.setdefault((f"{section}.{label}", key.meaning), {})[name] = key
+        lines += ["", f"## `{section}`", "", header]
+        lines += [_row(label, declared, len(names)) for (label, _), declared in rows.items()]
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

@@ -54,12 +54,16 @@ def section_keys(section: str, name: str = "") -> dict[str, Key]:
     if section in SECTIONS:
         return declared_keys(resolve("", SECTIONS[section]))
     meaning = f"{NAMED[section]}: module:Name, or one of {', '.join(BUILT_IN[section])}."
-    return {"name": Key(str, name, False, meaning), **declared_keys(key_owner(section, name))}
+    return {
+        "name": Key(str, next(iter(BUILT_IN[section])), False, meaning),
+        **declared_keys(key_owner(section, name)),
+    }
 
 
 def build_section(section: str, name: str, values: Mapping[str, object]) -> ConfigDict:
     """A section with these values, and defaults for the rest."""
     built = ConfigDict()
+    values = {**values, "name": name} if section in NAMED else values
     for label, key in section_keys(section, name).items():
         value = as_tuples(values.get(label, key.default))
         built[label] = placeholder(key.kind) if value is None or key.kind is object else value

@@ -26,7 +26,8 @@ def _candidates(
     close = np.abs(sketches.form[alike] - sketches.form[own]).max(-1) < SAME_FORM
     close &= sketches.positions[alike] == sketches.positions[own]
     boxes = np.hstack([-sketches.low, sketches.high])
-    near = nearest(boxes)
+    # A thinning keeps about the same box, and a crop keeps some of its faces.
+    near = np.hstack([nearest(boxes), *(nearest(face[:, None]) for face in boxes.T)])
     excess, slack = boxes[near] - boxes[own], sketches.step[near] + sketches.step[own]
     nested = (excess.max(-1) <= slack) | (excess.min(-1) >= -slack)
     rows, columns = np.nonzero(np.hstack([close, nested]))

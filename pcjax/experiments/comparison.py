@@ -15,7 +15,7 @@ from pcjax.ops import metrics
 from pcjax.training import run_folder
 from pcjax.training.metrics_log import read_rows
 
-SCORES = (*metrics.SUMMARY, "retrieval_map")
+SCORES = (*metrics.SUMMARY, "retrieval_map", "validation_accuracy")
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,9 @@ def _read(folder: Path) -> Finished | None:
     setting |= {label: values[label] for label in ("data.dir", "train.init_from", "eval.votes")}
     setting |= {f"code of {module}": digest for module, digest in record.code.items()}
     del setting["seed"]
+    for row in read_rows(folder):
+        if row["split"] == "validation" and row["step"] == results["protocol"].get("step"):
+            results["validation_accuracy"] = row["overall_accuracy"]
     return Finished(folder, record.config["seed"], setting, record.data_fingerprint, results)
 
 

@@ -33,17 +33,25 @@ def export(model: Model, path: str | Path) -> None:
     """
     path, settings, network = Path(path), model.preprocessing, model.network
     most, channels = settings.num_points, 3 + width(settings.fields)
-    fixed = getattr(network, "fixed_points", False)
 
     def apply(rows: jax.Array, mask: jax.Array | None = None) -> models.calling.Applied:
         batch = Batch(rows[..., :3], rows[..., 3:], mask, None, None)
         # Any two points may be neighbours, so this capacity cannot overflow.
-        return models.apply(
-            network, model.variables, batch, within=models.Context(min(most**2, MAX_PAIRS - 1))
-        )
+        within = models.Context(min(most**2, MAX_PAIRS - 1))
+        return models.apply(network, model.variables, batch, None, within)
 
-    example = jax.ShapeDtypeStruct((1, most, 3 + width(settings.features)), "f4")
-    searches = jax.eval_shape(apply, example).pairs is not None
+    def trace(shape: str) -> models.calling.Applied:
+        rows = jax.export.symbolic_shape(f"{shape}, {3 + width(settings.features)}")
+        return jax.eval_shape(apply, jax.ShapeDtypeStruct(rows, "f4"))
+
+    def is_free(shape: str) -> bool:
+        try:
+            return bool(trace(shape))
+        except Exception:  # The network needs this size as a number, as len(x) does.
+            return False
+
+    searches = trace(f"1, {most}").pairs is not None
+    fixed = getattr(network, "fixed_points", False) or not (searches or is_free("1, points"))
 
     def logits(rows: jax.Array) -> jax.Array:
         count, rows, mask = rows.shape[1], settings.normalize(rows), None
@@ -59,7 +67,7 @@ def export(model: Model, path: str | Path) -> None:
     points = most if fixed else "points"
     limits = [f"points <= {most}"] if searches and not fixed else []
     shape = jax.export.symbolic_shape(f"batch, {points}, {channels}", constraints=limits)
-    function = jax.jit(cloud_by_cloud if searches else logits)
+    function = jax.jit(logits if not searches and is_free(f"batch, {most}") else cloud_by_cloud)
     with jax.default_matmul_precision("highest"):
         exported = jax.export.export(function, platforms=PLATFORMS)(
             jax.ShapeDtypeStruct(shape, "f4")

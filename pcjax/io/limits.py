@@ -54,6 +54,6 @@ def check_cloud(cloud: Cloud) -> None:
     if len(far := np.flatnonzero((x | y | z) & cloud.usable())):
         raise InputError(
             f"its point {far[0] + 1:,} lies at {cloud.points[far[0]].tolist()}, and the limit of "
-            f"the extent is {MAX_COORDINATE:.0e} on either side of 0. Remove such points or store "
-            "them as NaN, and check the units."
+            f"the extent is {MAX_COORDINATE:.0e} on either side of 0. Remove such stray points or "
+            "store them as NaN, and check the units."
         )

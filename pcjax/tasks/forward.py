@@ -26,7 +26,7 @@ class Output(NamedTuple):
     """A network's output, on the host."""
 
     logits: Float[np.ndarray, "batch *points classes"]
-    embedding: Float[np.ndarray, "batch *points width"]  # of no width, unless it was asked for
+    embedding: Float[np.ndarray, "batch *points width"]  # only if it was asked for
 
 
 @functools.lru_cache(maxsize=16)
@@ -44,7 +44,7 @@ def _compiled(
             ) from error
         logits, embedding, *_ = applied.output
         pairs = jnp.full(len(angles), 0 if applied.pairs is None else applied.pairs)
-        return Output._make((logits, embedding if embeddings else embedding[..., :0])), pairs
+        return Output._make((logits, embedding if embeddings else jnp.zeros(len(angles)))), pairs
 
     return parallel.parallel_map(forward)
 

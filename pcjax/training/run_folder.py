@@ -17,6 +17,7 @@ from pcjax.config.schema import flatten
 from pcjax.errors import InputError
 from pcjax.io.files import write_json
 from pcjax.io.outputs import note_written, written_here
+from pcjax.tasks import storage
 from pcjax.training.optimizer import learning_rate
 from pcjax.training.recipe import count_steps
 
@@ -43,9 +44,13 @@ class Record(NamedTuple):
 def as_json(config: ConfigDict) -> dict[str, Any]:
     """The config as it is recorded, with paths that hold from any folder."""
     values = json.loads(json.dumps(config.to_dict()))
-    for section, label in (("data", "dir"), ("train", "init_from")):
-        if (path := values[section][label]) and Path(path).exists():
-            values[section][label] = str(Path(path).resolve())
+    if values["data"]["dir"]:
+        values["data"]["dir"] = str(Path(config.data.dir).resolve())
+    if start := config.train.init_from:
+        folder = storage.model_folder(start)
+        values["train"]["init_from"] = (
+            start if folder.parent == storage.BUNDLED else str(folder.resolve())
+        )
     return values
 
 

@@ -246,7 +246,7 @@ def test_local_shape_is_each_cells_mean_offset_and_occupancy():
 @pytest.mark.parametrize("kind", [Hybrid, HybridSegmenter])
 def test_hybrid_depends_on_neither_point_order_nor_padding(kind):
     widths = {"width": 8, "block_channels": 4, "global_widths": (8, 16), "head_widths": (8,)}
-    network, batch = kind(5, 0.4, block_dilations=(2,), **widths), clouds(features=1)
+    network, batch = kind(5, cell_size=0.4, block_dilations=(2,), **widths), clouds(features=1)
     variables = random_variables(network, batch)
     run = jax.jit(lambda batch: logits_of(network, variables, batch))
     padding = {"pad_width": ((0, 0), (0, 9), (0, 0)), "constant_values": np.nan}

@@ -50,6 +50,9 @@ def test_an_answer_depends_on_nothing_but_its_cloud(model, scans):
     with_holes = model.classify(np.insert(points, [0, 50], np.nan, axis=0))
     np.testing.assert_array_equal(with_holes.embedding, alone)
     assert with_holes.non_finite == 2
+    dirty = model.classify(np.vstack([points, np.zeros((70, 3)), points[0] + 500]))
+    np.testing.assert_array_equal(dirty.embedding, alone)
+    assert dirty.strays == 71
 
 
 def test_the_critical_points_alone_give_the_same_embedding(model):
@@ -147,7 +150,18 @@ def test_damaged_and_newer_models_are_refused(scans_run, tmp_path):
         (folder / "model.json").write_text(json.dumps(changed))
         with pytest.raises(pcjax.InputError, match=message):
             pcjax.load(folder).classify(shape("box", 1))
+    for change in ({"classes": ["a"]}, {"preprocessing": {**card["preprocessing"], "scales": [0]}}):
+        (folder / "model.json").write_text(json.dumps({**card, **change}))
+        with pytest.raises(pcjax.InputError, match="is damaged"):
+            pcjax.load(folder)
     (folder / "model.json").write_text(json.dumps(card))
+    arrays = dict(np.load(folder / "weights.npz"))
+    for name in ("centers", "params/pool/kernel", "batch_stats/pool/mean"):
+        others = {key: value for key, value in arrays.items() if key != name}
+        for damaged in ({}, {name: arrays[name] * np.nan}, {name: arrays[name][:2]}):
+            np.savez(folder / "weights.npz", **others, **damaged)
+            with pytest.raises(pcjax.InputError, match="is damaged"):
+                pcjax.load(folder).classify(shape("box", 1))
     (folder / "weights.npz").write_bytes((folder / "weights.npz").read_bytes()[:999])
     with pytest.raises(pcjax.InputError, match="cannot be read"):
         pcjax.load(folder)

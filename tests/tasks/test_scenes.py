@@ -40,7 +40,7 @@ def test_a_larger_scene_runs_the_same_program_and_its_labels_do_not_matter(model
 def test_every_point_gets_a_label_in_input_order(model):
     points = tile(9).points
     plain = model.segment(points)
-    extra = [[np.nan, 0, 0], points[7], points[0] + (3000, -2000, -500), [1e30, 0, 0]]
+    extra = [[np.nan, 0, 0], points[7], points[0] + (3000, -2000, -500), [1e11, 0, 0]]
     labels, confidence = model.segment(np.concatenate([points, extra]), return_confidence=True)
     assert (labels[:-4] == plain).mean() > 0.999
     assert labels[-4] == -1 and labels[-3] == plain[7] and {*labels[-2:]} <= {2, 6, 65}
@@ -110,9 +110,10 @@ def test_a_laz_copy_differs_only_in_the_new_fields(run, model, tiles_run, tmp_pa
     assert run("predict", f"--model={tiles_run}", "scan.laz", "--picture")[0] == 0
     assert (tmp_path / "predictions/scan.laz.png").exists()
     assert run("predict", f"--model={tiles_run}", "predictions", "--output=again")[0] == 0
-    for after in map(laspy.read, ("predictions/scan.laz", "again/scan.laz")):
+    for folder, more in (("predictions", ()), ("again", ("prediction_2", "confidence_2"))):
+        after = laspy.read(f"{folder}/scan.laz")
         names = before.points.array.dtype.names
-        assert after.points.array.dtype.names == (*names, "prediction", "confidence")
+        assert after.points.array.dtype.names == (*names, "prediction", "confidence", *more)
         for name in names:
             np.testing.assert_array_equal(after.points.array[name], before.points.array[name])
         np.testing.assert_array_equal(after.xyz, before.xyz)
@@ -141,7 +142,7 @@ def test_copies_keep_text_columns_and_never_replace_an_input(run, tiles_run, tmp
     status, out, err = run(*command, f"--output={tmp_path}/out")
     assert status == 2 and "c.ply" in err and len(out.splitlines()) == 2
     assert len(pcjax.read(tmp_path / "out/a.npy.ply").fields["prediction"]) == 50
-    assert pcjax.read(tmp_path / "out/b.csv").fields["note"].tolist() == ["'=1+1, twice", "pole"]
+    assert pcjax.read(tmp_path / "out/b.csv").fields["note"].tolist() == ["=1+1, twice", "pole"]
     assert "would replace the input" in run(*command, f"--output={tmp_path}/in")[2]
     assert "must be a folder" in run(*command, f"--output={tmp_path}/one.ply")[2]
     assert "does not apply" in run(*command, f"--similar={tmp_path}")[2]

@@ -19,6 +19,7 @@ from helpers import TINY, tiny_pointnet, train_command
 import pcjax
 from pcjax.runtime import parallel
 from pcjax.tasks.classification import Classifier
+from pcjax.tasks.model import load_data
 from pcjax.training import stepper
 from pcjax.training.metrics_log import read_rows
 
@@ -113,6 +114,30 @@ def test_ctrl_c_saves_and_a_non_finite_loss_keeps_the_checkpoint(tmp_path, monke
     with pytest.raises(pcjax.InputError, match="not finite at step 26"):
         pcjax.train(tiny_pointnet(**SETTINGS), tmp_path)
     assert {path.name for path in tmp_path.glob("checkpoints/*")} == {stopped, "20"}
+
+
+def test_a_short_runs_batch_norm_has_the_statistics_of_its_final_weights(tmp_path):
+    settings = {"train__steps": 8, "train__norm_decay": 0.999, "augment__rotate": False}
+    pcjax.train(config := tiny_pointnet(**settings), tmp_path)
+    weights = pcjax.load(tmp_path).weights
+    points = next(load_data(config.data, 0).train.batches()).points.reshape(-1, 3)
+    expected = (points @ weights["params"]["local_0"]["kernel"]).var(0)
+    np.testing.assert_allclose(weights["batch_stats"]["local_0"]["variance"], expected, rtol=0.03)
+
+
+def test_a_run_grows_only_where_its_schedule_allows(finished, run, tmp_path):
+    before = snapshot(finished)
+    assert "cosine schedule" in run(f"--workdir={finished}", "--config.train.steps=200")[2]
+    assert "150 steps, not 99" in run(f"--workdir={finished}", "--config.train.steps=99")[2]
+    assert run(f"--workdir={finished}")[0] == 0 and snapshot(finished) == before
+
+    pcjax.train(
+        tiny_pointnet(optimizer__schedule="staircase", optimizer__stage_fraction=0.3), tmp_path
+    )
+    longer = f"--workdir={tmp_path}", "--config.train.steps=24"
+    advice = run(*longer)[2].partition(", add ")[2].split()
+    assert advice == ["--config.optimizer.stage_fraction=0.15"] and run(*longer, *advice)[0] == 0
+    assert read_rows(tmp_path)[-1]["step"] == 24
 
 
 def test_another_experiment_or_process_is_refused(finished, tmp_path):

@@ -140,3 +140,8 @@ def test_weight_decay_reaches_kernels_only(name, update):
     gradients = {"kernel": np.full((1, 1), 2.0), "bias": np.zeros(1)}
     updates, _ = rule.update(gradients, rule.init(params), params)
     assert updates["kernel"].item() == pytest.approx(update, 1e-4) and updates["bias"].item() == 0
+
+
+def test_a_batch_too_small_for_batch_norm_is_refused():
+    with pytest.raises(pcjax.InputError, match="too small for batch norm"):
+        prepare(tiny_pointnet(train__batch_size=2))
