@@ -6,7 +6,6 @@ neighbour relation is symmetric.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +13,14 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from pcjax.errors import InputError
+from pcjax.ops import looping
 from pcjax.ops.bitsets import take
-from pcjax.ops.neighbors import PAIRS_PER_CLOUD_AND_CHUNK, Cells
+from pcjax.ops.multilinear import multilinear
+from pcjax.ops.neighbors import Cells
 
-LANES = 4  # A CPU scatters rows of 12 floats four times faster than rows of 9.
 LAST_AXES = (((1,), (1,)), ((), ()))
-Route = Callable[[Array, Array], tuple[Array, Array]]
+type Route = Callable[[Array, Array], tuple[Array, Array]]
+type Transfer = Callable[[Array, int, Route], Array]
 
 
 def cell_means(
@@ -27,7 +28,7 @@ def cell_means(
 ) -> tuple[Float[Array, "batch points cells channels"], Float[Array, "batch points cells"]]:
     """The mean of the features in each cell, zero if it is empty, and the number of its points."""
     features = _checked(features, cells)
-    means = _cell_means(_widen(features), cells)[..., : features.shape[-1]]
+    means = _cell_means(cells, _widen(features))[..., : features.shape[-1]]
     return means, cells.counts + _nan_if_invalid(cells)
 
 
@@ -49,10 +50,10 @@ def pointwise_conv(
         )
     dtype = jnp.promote_types(features.dtype, weights.dtype)
     weights = weights.reshape(-1, *weights.shape[3:]).astype(dtype)
-    return _convolve(features.astype(dtype), weights, cells)
+    return _convolve(cells, features.astype(dtype), weights)
 
 
-def _checked(features: Any, cells: Cells) -> Array:
+def _checked(features: ArrayLike, cells: Cells) -> Array:
     if not isinstance(cells, Cells):
         raise InputError("cells must be the Cells of one dilation, from neighbor_cells.")
     features = jnp.asarray(features)
@@ -70,11 +71,11 @@ def _nan_if_invalid(cells: Cells) -> Array:
 
 def _widen(x: Array, axis: int = -1) -> Array:
     padding = [(0, 0)] * x.ndim
-    padding[axis] = (0, -x.shape[axis] % LANES)
+    padding[axis] = (0, -x.shape[axis] % looping.sizes().lanes)
     return jnp.pad(x, padding)
 
 
-def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> Any:
+def _scan_turns[Result](function: Callable[..., Result], cells: Cells, *batched: Array) -> Result:
     """Maps `function(transfer, *rows)` over the turns, each array flattened to a row per point.
 
     `transfer(values, size, route)` returns `size` rows. For each pair, with `source, target =
@@ -82,20 +83,19 @@ def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> 
     With invalid cells every row is NaN, and so are all results and gradients.
     """
     turns = len(cells.starts) - 1
-    chunk = len(cells.counts) // turns * PAIRS_PER_CLOUD_AND_CHUNK
+    chunk = looping.pairs_per_chunk(turns)
     starts = jnp.where(cells.overflowed, 0, cells.starts)
 
-    def turn(inputs: Any) -> Any:
+    def turn(inputs: tuple[Array, Array, Array, list[Array]]) -> Result:
         start, end, counts, rows = inputs
 
         def transfer(values: Array, size: int, route: Route) -> Array:
-            def add_chunk(index: Array, sums: Array) -> Array:
-                first = start + index * chunk
+            def add_pairs(first: Array, count: int, sums: Array) -> Array:
                 segment, neighbor = (
-                    lax.dynamic_slice(pairs, (first,), (chunk,)).astype(jnp.uint32)
+                    lax.dynamic_slice(pairs, (first,), (count,)).astype(jnp.uint32)
                     for pairs in (cells.segments, cells.neighbors)
                 )
-                real = first + jnp.arange(chunk, dtype=jnp.int32) < end
+                real = first + jnp.arange(count, dtype=jnp.int32) < end
                 segment = jnp.where(real, segment, 0)
                 source, target = route(segment, jnp.where(real, neighbor, 0))
                 share = 1 / take(counts, segment).astype(values.dtype)
@@ -105,7 +105,12 @@ def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> 
             sums = jnp.full((size, values.shape[1]), _nan_if_invalid(cells), values.dtype)
             if not len(cells.segments):
                 return sums
-            return lax.fori_loop(0, (end - start + chunk - 1) // chunk, add_chunk, sums)
+            if chunk is None:
+                return add_pairs(start, len(cells.segments), sums)
+            chunks = (end - start + chunk - 1) // chunk
+            return lax.fori_loop(
+                0, chunks, lambda n, sums: add_pairs(start + n * chunk, chunk, sums), sums
+            )
 
         return function(transfer, *rows)
 
@@ -113,7 +118,7 @@ def _scan_turns(function: Callable[..., Any], cells: Cells, *batched: Array) -> 
     return lax.map(turn, (starts[:-1], starts[1:], cells.counts.reshape(turns, -1), rows))
 
 
-def _means(transfer: Callable[..., Array], rows: Array, cells: Cells) -> Array:
+def _means(transfer: Transfer, rows: Array, cells: Cells) -> Array:
     """[rows, cells * channels] for one turn."""
     size = len(rows) * cells.counts.shape[-1]
     return transfer(rows, size, lambda segment, neighbor: (neighbor, segment)).reshape(
@@ -121,24 +126,21 @@ def _means(transfer: Callable[..., Array], rows: Array, cells: Cells) -> Array:
     )
 
 
-@jax.custom_vjp
 @jax.jit
-def _cell_means(features: Array, cells: Cells) -> Array:
+def _means_forward(cells: Cells, features: Array) -> Array:
     means = _scan_turns(lambda transfer, rows: _means(transfer, rows, cells), cells, features)
     return means.reshape(*cells.counts.shape, -1)
 
 
 @jax.jit
-def _cell_means_backward(cells: Cells, d_means: Array) -> Any:
-    def turn(transfer: Callable[..., Array], rows: Array) -> Array:
+def _means_backward(cells: Cells, features: Array, d_means: Array) -> tuple[Array]:
+    def turn(transfer: Transfer, rows: Array) -> Array:
         return transfer(rows.reshape(-1, rows.shape[-1]), len(rows), lambda *pair: pair)
 
-    return _scan_turns(turn, cells, d_means).reshape(*d_means.shape[:2], -1), None
+    return (_scan_turns(turn, cells, d_means).reshape(features.shape),)
 
 
-_cell_means.defvjp(
-    lambda features, cells: (_cell_means(features, cells), cells), _cell_means_backward
-)
+_cell_means = multilinear(_means_forward, _means_backward)
 
 
 def _by_neighbor(count: int, segment: Array, neighbor: Array) -> tuple[Array, Array]:
@@ -146,14 +148,13 @@ def _by_neighbor(count: int, segment: Array, neighbor: Array) -> tuple[Array, Ar
     return segment // count, neighbor * count + segment % count
 
 
-@jax.custom_vjp
 @jax.jit
-def _convolve(features: Array, weights: Array, cells: Cells) -> Array:
+def _convolve_forward(cells: Cells, features: Array, weights: Array) -> Array:
     count, inputs, outputs = weights.shape
     if 2 * outputs <= inputs:  # Multiply first, so that fewer channels travel along each pair.
         by_cell = _widen(weights).transpose(1, 0, 2).reshape(inputs, -1)
 
-        def project_first(transfer: Callable[..., Array], rows: Array) -> Array:
+        def project_first(transfer: Transfer, rows: Array) -> Array:
             products = (rows @ by_cell).reshape(len(rows) * count, -1)
             return transfer(products, len(rows), lambda *pair: _by_neighbor(count, *pair)[::-1])
 
@@ -163,23 +164,24 @@ def _convolve(features: Array, weights: Array, cells: Cells) -> Array:
     # Products are transposed throughout: with few channels, a CPU wants the points last.
     flat = _widen(weights, 1).reshape(-1, weights.shape[-1]).T
 
-    def turn(transfer: Callable[..., Array], rows: Array) -> Array:
+    def turn(transfer: Transfer, rows: Array) -> Array:
         return lax.dot_general(flat, _means(transfer, rows, cells), LAST_AXES)
 
     return _scan_turns(turn, cells, _widen(features)).mT.reshape(*features.shape[:2], -1)
 
 
 @jax.jit
-def _convolve_backward(saved: Any, d_outputs: Array) -> Any:
+def _convolve_backward(
+    cells: Cells, features: Array, weights: Array, d_outputs: Array
+) -> tuple[Array, Array]:
     """H[j, k] = Σ_i dY[i] / n[i, k], over the i that see j in cell k, gives both gradients.
 
     So the cell means, 27 times the size of the features, need not be kept or computed again.
     """
-    features, weights, cells = saved
     count, inputs, outputs = weights.shape
     flipped = _widen(weights).transpose(1, 0, 2).reshape(inputs, -1)
 
-    def turn(transfer: Callable[..., Array], rows: Array, d_rows: Array) -> Any:
+    def turn(transfer: Transfer, rows: Array, d_rows: Array) -> tuple[Array, Array]:
         seen = transfer(d_rows, len(rows) * count, lambda *pair: _by_neighbor(count, *pair))
         seen = seen.reshape(len(rows), -1)
         return lax.dot_general(flipped, seen, LAST_AXES), rows.T @ seen
@@ -190,7 +192,7 @@ def _convolve_backward(saved: Any, d_outputs: Array) -> Any:
         turn, cells, jnp.where(real, features, 0), _widen(d_outputs)
     )
     d_weights = d_weights.sum(0).reshape(inputs, count, -1)[..., :outputs].transpose(1, 0, 2)
-    return d_features.mT.reshape(features.shape), d_weights, None
+    return d_features.mT.reshape(features.shape), d_weights
 
 
-_convolve.defvjp(lambda *inputs: (_convolve(*inputs), inputs), _convolve_backward)
+_convolve = multilinear(_convolve_forward, _convolve_backward)

@@ -1,7 +1,7 @@
 """The distance from each point to its k-th nearest neighbour."""
 
 import functools
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,14 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from pcjax.ops.bitsets import take
-from pcjax.ops.tiles import Tiles, for_near_tiles
+from pcjax.ops.tiles import Index, Tiles, for_near_tiles
 
 GROUP = 8  # top_k is far slower than max, so a max over groups narrows the search.
 
 
-def _closeness(queries: Array, others: Any) -> Array:
+def _closeness(queries: Array, others: Iterable[Array]) -> Array:
     """Negated squared distances, with xyz on the first axis; -infinity where there is no point."""
+    # Differences, and no matrix product, which a GPU would round to TF32.
     squares = sum((query - other) ** 2 for query, other in zip(queries, others, strict=True))
     return jnp.where(jnp.isnan(squares), -jnp.inf, -squares)
 
@@ -42,8 +43,8 @@ def knn_radii(tiles: Tiles, k: int) -> Float[Array, "tiles clouds points"]:
 
     nearest = jax.vmap(functools.partial(_nearest, keep=keep))
 
-    def visitor(tile: Any) -> Any:
-        def merge(query: Any, best: Array) -> Array:
+    def visitor(tile: Index) -> Callable[[Index, Array], Array]:
+        def merge(query: Index, best: Array) -> Array:
             def both() -> Array:
                 found = nearest(coordinates[query], coordinates[tile])
                 return lax.top_k(jnp.concatenate([best[query], found], -1), keep)[0]

@@ -5,7 +5,7 @@ import functools
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,12 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt
 
 from pcjax.errors import InputError
-from pcjax.ops.looping import clouds_per_turn
+from pcjax.ops import looping, tiles
 from pcjax.ops.search import MAX_PAIRS, PairList, append_pairs
 
-PAIRS_PER_CLOUD_AND_CHUNK = 8192
+type Points = Float[ArrayLike, "batch points 3"]
+type Mask = Bool[ArrayLike, "batch points"] | None
+type CellSize = float | Float[Array, ""] | None
 
 
 @jax.tree_util.register_dataclass
@@ -46,28 +48,46 @@ class Cells:
         return round(self.counts.shape[-1] ** (1 / 3))
 
 
-def room_for(pairs: int) -> int:
+def room_for(pairs: int | Int[ArrayLike, ""]) -> int:
     """A capacity with a quarter or more to spare, from few sizes, so that little is recompiled."""
-    if pairs >= MAX_PAIRS:
+    if (pairs := int(np.asarray(pairs))) >= MAX_PAIRS:
         raise InputError(
             f"These clouds have over {MAX_PAIRS:,} pairs of neighbours. Use a smaller cell size, "
             "fewer points or fewer clouds at once, or remove duplicate points."
         )
-    wanted = max(int(pairs) * 5 // 4, 1 << 14)
+    wanted = max(pairs * 5 // 4, 1 << 14)
     step = 1 << (wanted.bit_length() - 2)
     return min(-(-wanted // step) * step, MAX_PAIRS - 1)
 
 
+class _Options(TypedDict, total=False):
+    mask: Mask
+    kernel_size: int
+    k: int | None
+    capacity: int | None
+
+
+@overload
 def neighbor_cells(
-    points: Float[ArrayLike, "batch points 3"],
-    cell_size: float | Float[Array, ""] | None = None,
+    points: Points, cell_size: CellSize = None, dilation: int = 1, **options: Unpack[_Options]
+) -> Cells: ...
+@overload
+def neighbor_cells(
+    points: Points,
+    cell_size: CellSize = None,
+    dilation: Sequence[int] = ...,
+    **options: Unpack[_Options],
+) -> tuple[Cells, ...]: ...
+def neighbor_cells(
+    points: Points,
+    cell_size: CellSize = None,
     dilation: int | Sequence[int] = 1,
     *,
-    mask: Bool[ArrayLike, "batch points"] | None = None,
+    mask: Mask = None,
     kernel_size: int = 3,
     k: int | None = None,
     capacity: int | None = None,
-) -> Any:
+) -> Cells | tuple[Cells, ...]:
     """Finds the points in each of the `kernel_size`³ cells around every point.
 
     Cells are `cell_size` wide and half-open, [low, high), and their centres are
@@ -81,7 +101,7 @@ def neighbor_cells(
     are more, `overflowed` is set and all results from these cells are NaN.
     """
     single = isinstance(dilation, numbers.Number)
-    dilations: Any = (dilation,) if single else tuple(np.ravel(dilation).tolist())
+    dilations = tuple(np.ravel(dilation).tolist())
     points = points if isinstance(points, jax.Array) else np.asarray(points)
     _check_settings(np.shape(points), mask, cell_size, dilations, kernel_size, k, capacity)
     if isinstance(points, jax.core.Tracer):
@@ -111,9 +131,15 @@ def neighbor_cells(
 
 
 def _check_settings(
-    shape: Any, mask: Any, cell_size: Any, dilations: Any, kernel_size: Any, k: Any, capacity: Any
+    shape: tuple[int, ...],
+    mask: Mask,
+    cell_size: CellSize,
+    dilations: tuple[int, ...],
+    kernel_size: int,
+    k: int | None,
+    capacity: int | None,
 ) -> None:
-    def is_count(value: Any, least: int = 1) -> bool:
+    def is_count(value: object, least: int = 1) -> bool:
         return isinstance(value, numbers.Integral) and int(value) >= least
 
     if len(shape) != 3 or shape[2] != 3 or 0 in shape:
@@ -124,8 +150,10 @@ def _check_settings(
         raise InputError("Give either cell_size or k, and not both.")
     if k is not None and not is_count(k):
         raise InputError(f"k must be a positive whole number, not {k}.")
-    known = k is None and not isinstance(cell_size, jax.core.Tracer)
-    if np.ndim(cell_size) or (known and not 0 < float(cell_size) < np.inf):
+    known = not isinstance(cell_size, jax.core.Tracer)
+    if cell_size is not None and (
+        np.ndim(cell_size) or (known and not 0 < float(cell_size) < np.inf)
+    ):
         raise InputError(f"cell_size must be one positive number, not {cell_size}.")
     if not dilations or not all(map(is_count, dilations)):
         raise InputError(f"dilation must be positive whole numbers, not {list(dilations)}.")
@@ -141,7 +169,7 @@ def _check_settings(
 def _search(
     points: Array,
     mask: Array | None,
-    cell_size: Any,
+    cell_size: CellSize,
     kernel_size: int,
     dilations: tuple[int, ...],
     k: int | None,
@@ -153,29 +181,32 @@ def _search(
     usable = jnp.isfinite(points).all(-1)
     finite = (usable | ~mask).all() & (True if cell_size is None else cell_size > 0)
 
-    per_turn = clouds_per_turn(clouds, count)
-    chunk = per_turn * PAIRS_PER_CLOUD_AND_CHUNK
-    slots, rows = capacity and capacity + chunk, per_turn * count
+    levels, size = tiles.layout(count)
+    per_turn = looping.clouds_per_turn(clouds, count, bits=size**2)
+    chunk = looping.pairs_per_chunk(passes=clouds // per_turn << levels)
+    slots, rows = capacity and capacity + (chunk or 0), per_turn * count
     empty = PairList(
         jnp.zeros(slots, np.min_scalar_type(rows * kernel_size**3)),
         jnp.zeros(slots, np.min_scalar_type(rows)),
         jnp.int32(0),
     )
 
-    def turn(lists: list[PairList], inputs: tuple[Array, Array]) -> Any:
+    def turn(
+        lists: list[PairList], inputs: tuple[Array, Array]
+    ) -> tuple[list[PairList], tuple[list[Array], list[Array]]]:
         lists, counts = append_pairs(lists, *inputs, cell_size, k, kernel_size, dilations, chunk)
         return lists, (counts, [pairs.length for pairs in lists])
 
     inputs = points.reshape(-1, per_turn, count, 3), (mask & usable).reshape(-1, per_turn, count)
-    lists, (all_counts, all_ends) = lax.scan(turn, [empty] * len(dilations), inputs)
+    lists, by_turn = lax.scan(turn, [empty] * len(dilations), inputs)
     return tuple(
         Cells(
             pairs.segments,
             pairs.neighbors,
             jnp.pad(ends, (1, 0)),
-            counts.reshape(clouds, count, -1),
+            counts.reshape(clouds, count, -1).astype(jnp.float32),
             pairs.length > capacity,
             finite,
         )
-        for pairs, counts, ends in zip(lists, all_counts, all_ends, strict=True)
+        for pairs, counts, ends in zip(lists, *by_turn, strict=True)
     )

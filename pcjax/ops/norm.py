@@ -4,11 +4,12 @@ A layer leaves its linear output together with the scale and shift of its batch 
 layer applies them, and the ReLU, to one cloud at a time, just before its own product.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 EPSILON = 1e-3  # TensorFlow's default, which PointNet uses.
@@ -31,7 +32,7 @@ class Affine(NamedTuple):
 class Widened(NamedTuple):
     """A norm and a whole further layer, whose output is cheaper to recompute than to store."""
 
-    before: Any  # the affine of the narrow features
+    before: "Affine | Widened | None"  # the affine of the narrow features
     kernel: Float[Array, "channels wide"]
     after: Affine
 
@@ -68,7 +69,7 @@ def activate(
     return jax.nn.relu(linear * scale + shift)
 
 
-def matmul(left: Array, right: Array, dtype: Any) -> Array:
+def matmul(left: Array, right: Array, dtype: DTypeLike) -> Array:
     """A product of operands rounded to `dtype`, accumulated in float32 or wider."""
     wide = jnp.promote_types(dtype, jnp.float32)
     return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=wide)
@@ -93,7 +94,7 @@ def center(rows: Float[Array, "points channels"], mask: Array | None) -> tuple[A
     return mean, keep_real(rows - mean[None], mask)
 
 
-def sum_devices(tree: Any, axis_name: str | None) -> Any:
+def sum_devices[Tree](tree: Tree, axis_name: str | None) -> Tree:
     """The sum over the named device axis, if there is one."""
     return tree if axis_name is None else lax.psum(tree, axis_name)
 

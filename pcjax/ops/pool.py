@@ -11,8 +11,6 @@ Each cloud is centred before its product. That keeps float32 accurate, and it ta
 padding: a zeroed row stands at the cloud's mean, which never exceeds the cloud's maximum.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -23,6 +21,9 @@ from pcjax.ops.looping import column_blocks, map_clouds, map_columns, scan_cloud
 from pcjax.ops.norm import Deferred, Moments
 
 GROUP = 32  # XLA's argmax is far slower than its max, so a max over groups narrows the search.
+
+type Summary = tuple[Array, tuple[Array, Array]]
+type Saved = tuple[Deferred, Array, Array | None, Array, Array]
 
 
 def fused_pool(
@@ -86,30 +87,33 @@ def _winners(centred: Array, kernel: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_vjp
-def _summarize(features: Deferred, kernel: Array, mask: Array | None) -> Any:
+def _summarize(features: Deferred, kernel: Array, mask: Array | None) -> Summary:
     """With x centred per cloud: the sum of xᵀx, each cloud's max of x W, and each cloud's mean."""
     return _summarize_forward(features, kernel, mask)[0]
 
 
-def _summarize_forward(features: Deferred, kernel: Array, mask: Array | None) -> Any:
-    def one_cloud(linear: Array, mask: Array | None) -> Any:
+def _summarize_forward(
+    features: Deferred, kernel: Array, mask: Array | None
+) -> tuple[Summary, Saved]:
+    def one_cloud(linear: Array, mask: Array | None) -> tuple[Array, tuple[Array, Array, Array]]:
         mean, centred = norm.center(norm.activate(linear, features.affine), mask)
         top, winner = map_columns(lambda block: _winners(centred, block), blocks)
         return norm.matmul(centred.T, centred, kernel.dtype), (top, winner, mean)
 
     blocks = column_blocks(kernel)
-    scatter, (tops, winners, means) = scan_clouds(one_cloud, features.linear, mask)
+    scatter, per_cloud = scan_clouds(one_cloud, features.linear, mask)
+    tops, winners, means = per_cloud
     return (scatter, (tops, means)), (features, kernel, mask, winners, means)
 
 
-def _summarize_backward(saved: Any, cotangents: Any) -> Any:
+def _summarize_backward(saved: Saved, cotangents: Summary) -> tuple[Deferred, Array, None]:
     features, kernel, mask, winners, means = saved
     d_scatter, (d_tops, d_means) = cotangents
     symmetric, columns = d_scatter + d_scatter.T, kernel.T.astype(d_tops.dtype)
 
     def one_cloud(
-        linear: Array, mask: Any, winner: Array, mean: Array, d_top: Array, d_mean: Array
-    ) -> Any:
+        linear: Array, mask: Array | None, winner: Array, mean: Array, d_top: Array, d_mean: Array
+    ) -> tuple[tuple[norm.Affine | norm.Widened | None, Array], Array]:
         inputs, pull = jax.vjp(norm.activate, linear, features.affine)
         centred = norm.keep_real(inputs - mean[None], mask)
         d_columns = d_top[:, None] * centred.at[winner].get(mode="promise_in_bounds")
@@ -123,9 +127,10 @@ def _summarize_backward(saved: Any, cotangents: Any) -> Any:
         d_tops = jnp.where(jnp.take_along_axis(mask, winners, 1), d_tops, 0)
     counts = jnp.maximum(norm.count_real(features.linear, mask), 1)
     d_means = (d_means - d_tops @ columns) / counts[:, None]
-    (d_affine, d_columns), d_linear = scan_clouds(
+    totals, d_linear = scan_clouds(
         one_cloud, features.linear, mask, winners, means, d_tops, d_means
     )
+    d_affine, d_columns = totals
     return Deferred(d_linear, d_affine), d_columns.T.astype(kernel.dtype), None
 
 

@@ -8,19 +8,19 @@ whether a pair counts and which cell it is in.
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt
 
-from pcjax.ops import bitsets, tiles
+from pcjax.ops import bitsets, looping, tiles
 from pcjax.ops.bitsets import take
 from pcjax.ops.knn import knn_radii
+from pcjax.ops.tiles import Index
 
-CPU_POINTS_PER_TURN = bitsets.WORD  # Their sets, for all edges, stay in a core's cache.
 MAX_PAIRS = 1 << 30  # Counts stop here, short of overflowing int32.
 
 
@@ -30,6 +30,10 @@ class PairList(NamedTuple):
     segments: UInt[Array, " slots"]  # point * cells + cell
     neighbors: UInt[Array, " slots"]
     length: Int[Array, ""]  # Counting goes on when the slots run out.
+
+
+type Found = tuple[PairList, Int[Array, " segments"]]  # with the count of each cell
+type Written = tuple[Array, Array, Array]  # segments, neighbours and counts
 
 
 def _slab_edges(kernel_size: int, dilation: int) -> list[float]:
@@ -57,7 +61,7 @@ def _neighbor_sets(prefixes: Array, ranks: Array, kernels: list[list[int]]) -> l
     clouds, _, edges, points = ranks.shape
     table = prefixes.reshape(-1, prefixes.shape[-1])
     firsts = jnp.arange(0, len(table), prefixes.shape[2], dtype=jnp.int32).reshape(clouds, 3, 1, 1)
-    per_turn = CPU_POINTS_PER_TURN if jax.default_backend() == "cpu" else clouds * points
+    per_turn = looping.sizes().points_per_lookup or clouds * points
     rows = (ranks + firsts).transpose(1, 2, 0, 3).reshape(3, edges, -1, per_turn)
 
     def some_points(rows: Array) -> list[Array]:
@@ -94,15 +98,16 @@ def append_pairs(
     lists: Sequence[PairList],
     points: Float[Array, "clouds points 3"],
     mask: Bool[Array, "clouds points"],
-    cell_size: Float[Array, ""] | None,
+    cell_size: float | Float[Array, ""] | None,
     k: int | None,
     kernel_size: int,
     dilations: Sequence[int],
-    chunk: int,
-) -> tuple[list[PairList], list[Float[Array, "clouds points cells"]]]:
+    chunk: int | None,
+) -> tuple[list[PairList], list[Int[Array, "clouds points cells"]]]:
     """Adds these clouds' pairs to each dilation's list, and counts the points in each cell.
 
-    A list keeps `chunk` spare slots at its end. With no slots at all, pairs are only counted.
+    A list keeps `chunk` spare slots at its end; with no `chunk`, an empty list is written whole.
+    With no slots at all, pairs are only counted.
     """
     clouds, count, _ = points.shape
     cells = kernel_size**3
@@ -116,23 +121,26 @@ def append_pairs(
     rows = cloud_tiles.ids + count * jnp.arange(clouds, dtype=jnp.int32)[None, :, None]
 
     def list_bits(
-        query_tile: Any, tile: Any, bits: Array, slabs: list[int], found: tuple[PairList, Array]
-    ) -> tuple[PairList, Array]:
+        query_tile: Index, tile: Index, bits: Array, slabs: list[int], found: Found
+    ) -> Found:
         pairs, counts = found
         ends = bitsets.running_count(bits)
-        length = jnp.minimum(pairs.length + ends[-1], MAX_PAIRS)
+        # Unsigned, since all 2³¹ bits of a turn may be set.
+        length = pairs.length.astype(jnp.uint32) + ends[-1].astype(jnp.uint32)
+        length = jnp.minimum(length, MAX_PAIRS).astype(jnp.int32)
         if not len(pairs.segments):
             return pairs._replace(length=length), counts
         lows = jnp.take(edges[query_tile], jnp.array(slabs[2::2], jnp.int32), axis=2)
         others, queries, strides = _cell_tables(cloud_tiles.coordinates[tile], lows)
 
-        def write(carry: Any, first: Array, positions: Array, real: Array) -> Any:
+        def write(carry: Written, first: Array, positions: Array, real: Array) -> Written:
             segments, neighbors, counts = carry
             positions = positions.astype(jnp.uint32)
             query, other = positions // size, positions % size
             other += 0 if clouds == 1 else query // size * size
             passed = take(others, other) >= take(queries, query)
-            cell = (passed.astype(jnp.float32) @ strides).astype(jnp.uint32)
+            cell = jnp.matmul(passed.astype(jnp.float32), strides, precision="highest")
+            cell = cell.astype(jnp.uint32)
             if len(rows) > 1 or (clouds > 1 and size != count):
                 query = take(rows[query_tile].ravel(), query).astype(jnp.uint32)
                 other = take(rows[tile].ravel(), other).astype(jnp.uint32)
@@ -144,17 +152,17 @@ def append_pairs(
                 counts.at[segment].add(1, mode="drop"),
             )
 
-        fits = length + chunk <= len(pairs.segments)
+        capacity = len(pairs.segments) - (chunk or 0)
         carry = (pairs.segments, pairs.neighbors, counts)
         segments, neighbors, counts = bitsets.for_set_bits(
-            bits, ends, ends[-1] * fits, chunk, write, carry
+            bits, ends, ends[-1] * (length <= capacity), capacity, chunk, write, carry
         )
         return PairList(segments, neighbors, length), counts
 
-    def visitor(tile: Any) -> Any:
+    def visitor(tile: Index) -> Callable[[Index, list[Found]], list[Found]]:
         values, prefixes = bitsets.sorted_sets(cloud_tiles.coordinates[tile])
 
-        def visit(query_tile: Any, found: list[Any]) -> list[Any]:
+        def visit(query_tile: Index, found: list[Found]) -> list[Found]:
             ranks = jax.vmap(jax.vmap(bitsets.ranks_in))(values, edges[query_tile])
             sets = _neighbor_sets(prefixes, ranks, kernels)
             return [
@@ -164,6 +172,6 @@ def append_pairs(
 
         return visit
 
-    found = [(pairs, jnp.zeros(clouds * count * cells, jnp.float32)) for pairs in lists]
+    found = [(pairs, jnp.zeros(clouds * count * cells, jnp.int32)) for pairs in lists]
     found = tiles.for_near_tiles(cloud_tiles, edges[:, :, :, 0], edges[:, :, :, -1], visitor, found)
     return [pairs for pairs, _ in found], [n.reshape(clouds, count, cells) for _, n in found]

@@ -1,6 +1,6 @@
 """One layer of PointNet's shared MLP: the same linear map on every point."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,13 @@ from pcjax.ops.norm import Deferred, Moments
 class Weights(NamedTuple):
     """What all clouds share, or what each has of its own. The other holds None in that place."""
 
-    affine: Any
+    affine: norm.Affine | norm.Widened | None
     kernel: Array | None
     offset: Array | None
+
+
+type Outputs = tuple[Array, Array]  # the products, and each cloud's mean of them
+type Saved = tuple[Array, Weights, Weights, Array | None, Outputs]
 
 
 def shared_layer(
@@ -58,8 +62,8 @@ def shared_layer(
     return Deferred(output, norm.fold_norm(moments, gamma, beta)), moments
 
 
-def _kernel(shared: Weights, own: Weights) -> Any:
-    return own.kernel if shared.kernel is None else shared.kernel
+def _kernel(shared: Weights, own: Weights) -> Array:
+    return next(kernel for kernel in (shared.kernel, own.kernel) if kernel is not None)
 
 
 def _product(linear: Array, shared: Weights, own: Weights) -> Array:
@@ -69,10 +73,12 @@ def _product(linear: Array, shared: Weights, own: Weights) -> Array:
 
 
 @jax.custom_vjp
-def _project(linear: Array, shared: Weights, own: Weights, mask: Array | None) -> Any:
-    """The products, each cloud's mean of them, and the summed squares about those means."""
+def _project(
+    linear: Array, shared: Weights, own: Weights, mask: Array | None
+) -> tuple[Array, Outputs]:
+    """The summed squares of the products about each cloud's mean, and the outputs."""
 
-    def one_cloud(linear: Array, own: Weights, mask: Array | None) -> Any:
+    def one_cloud(linear: Array, own: Weights, mask: Array | None) -> tuple[Array, Outputs]:
         output = _product(linear, shared, own)
         mean, deviation = norm.center(output, mask)
         return (deviation**2).sum(0), (output.astype(_kernel(shared, own).dtype), mean)
@@ -80,17 +86,23 @@ def _project(linear: Array, shared: Weights, own: Weights, mask: Array | None) -
     return scan_clouds(one_cloud, linear, own, mask)
 
 
-def _project_forward(*inputs: Any) -> Any:
-    squares, outputs = _project(*inputs)
-    return (squares, outputs), (*inputs, outputs)
+def _project_forward(
+    linear: Array, shared: Weights, own: Weights, mask: Array | None
+) -> tuple[tuple[Array, Outputs], Saved]:
+    squares, outputs = _project(linear, shared, own, mask)
+    return (squares, outputs), (linear, shared, own, mask, outputs)
 
 
-def _project_backward(saved: Any, cotangents: Any) -> Any:
+def _project_backward(
+    saved: Saved, cotangents: tuple[Array, Outputs]
+) -> tuple[Array, Weights, Weights, None]:
     """One visit to each cloud; its activations are recomputed, which is cheaper than reading."""
     linear, shared, own, mask, outputs = saved
     d_squares, d_outputs = cotangents
 
-    def one_cloud(linear: Array, own: Weights, mask: Any, outputs: Any, d_outputs: Any) -> Any:
+    def one_cloud(
+        linear: Array, own: Weights, mask: Array | None, outputs: Outputs, d_outputs: Outputs
+    ) -> tuple[Weights, tuple[Array, Weights]]:
         (output, mean), (d_output, d_mean) = outputs, d_outputs
         d_mean = d_mean / jnp.maximum(norm.count_real(output, mask), 1)
         deviation = output.astype(mean.dtype) - mean[None]
@@ -106,9 +118,10 @@ def _project_backward(saved: Any, cotangents: Any) -> Any:
         d_own = Weights(None, None if own.kernel is None else d_kernel, d_offset)
         return d_shared, (d_linear, d_own)
 
-    d_shared, (d_linear, d_own) = scan_clouds(one_cloud, linear, own, mask, outputs, d_outputs)
-    d_weights = jax.tree.map(lambda d, x: d.astype(x.dtype), (d_shared, d_own), (shared, own))
-    return d_linear, *d_weights, None
+    d_shared, per_cloud = scan_clouds(one_cloud, linear, own, mask, outputs, d_outputs)
+    d_linear, d_own = per_cloud
+    d_shared, d_own = jax.tree.map(lambda d, x: d.astype(x.dtype), (d_shared, d_own), (shared, own))
+    return d_linear, d_shared, d_own, None
 
 
 _project.defvjp(_project_forward, _project_backward)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from pcjax import ops
-from pcjax.ops import looping
 from pcjax.ops.norm import Affine
+
+pytestmark = pytest.mark.usefixtures("sizes")
 
 
 def plain_unit(x, kernel, gamma, beta, mask, moments=None):
@@ -83,8 +84,8 @@ def test_running_moments_replace_those_of_the_batch(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_several_clouds_a_turn_as_on_a_gpu(form, monkeypatch):
-    monkeypatch.setattr(looping, "clouds_per_turn", lambda clouds, points: 3)
+def test_several_clouds_a_turn(form, resize):
+    resize(points_per_turn=3 * 40, bits_per_turn=1 << 31)
     assert_forms_agree(form, *problem(3, 40, True, clouds=6))
 
 

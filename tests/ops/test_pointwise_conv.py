@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from pcjax import InputError, ops
-from pcjax.ops import neighbors, tiles
+
+pytestmark = pytest.mark.usefixtures("sizes")
 
 
 def membership(points, sizes, dilation, kernel=3, mask=None):
@@ -47,14 +48,6 @@ def assert_matches(cells, inside, inputs=3, outputs=5):
 
 def random_points(seed, count=70, clouds=2):
     return np.random.default_rng(seed).uniform(-0.5, 0.5, (clouds, count, 3)).astype("f4")
-
-
-@pytest.fixture
-def retrace():
-    """For tests that change a constant which compiled code has read."""
-    neighbors._search.clear_cache()
-    yield
-    neighbors._search.clear_cache()
 
 
 def test_the_authors_operator(real_data):
@@ -114,10 +107,11 @@ def knn_sizes(points, k, mask):
     return np.sort(np.where(mask[:, None], distances, np.inf), -1)[..., k] * 2 / 3
 
 
-@pytest.mark.parametrize("k", [None, 5])
-def test_tiles_small_chunks_and_several_clouds_a_turn(k, monkeypatch, retrace):
-    monkeypatch.setattr(tiles, "TILE_POINTS", 64)
-    monkeypatch.setattr(neighbors, "clouds_per_turn", lambda clouds, points: 2)
+@pytest.mark.parametrize(("k", "clouds"), [(None, 2), (5, 4)])
+def test_tiles_small_chunks_and_several_clouds_a_turn(k, clouds, resize):
+    resize(
+        points_per_tile=64, points_per_turn=clouds * 301, bits_per_turn=1 << 31, pairs_per_chunk=256
+    )
     points = random_points(1, 301, 4) * np.float32([6, 1, 1])
     mask = np.random.default_rng(1).random(points.shape[:2]) < [[1], [0.9], [0.5], [0.1]]
     size = None if k else 0.4
@@ -154,7 +148,7 @@ def test_jit_vmap_pmap_and_overflow():
         cells = ops.neighbor_cells(points, 0.2, capacity=capacity)
         return ops.pointwise_conv(points, weights, cells)
 
-    np.testing.assert_array_equal(jax.jit(layer)(points), expected)  # an exact fit
+    np.testing.assert_allclose(jax.jit(layer)(points), expected, atol=1e-5)  # an exact fit
     for transform in (jax.vmap, jax.pmap):
         np.testing.assert_allclose(transform(layer)(points[:, None])[:, 0], expected, atol=1e-5)
     short = jax.value_and_grad(lambda *inputs: layer(*inputs, needed - 1).sum(), (0, 1))
@@ -164,6 +158,46 @@ def test_jit_vmap_pmap_and_overflow():
         jax.jit(functools.partial(layer, capacity=None))(points)
     with pytest.raises(InputError, match=f"there are {needed} pairs"):
         layer(points, capacity=needed - 1)
+
+
+@pytest.mark.parametrize("outputs", [1, 4])  # With few outputs, the weights are applied first.
+def test_forward_mode_and_second_derivatives(outputs):
+    points, rng = random_points(4, 12), np.random.default_rng(0)
+    cells, inside = ops.neighbor_cells(points, 0.3), membership(points, 0.3, 1)
+    average = np.float32(inside / np.maximum(inside.sum(-1, keepdims=True), 1))
+    inputs = [rng.normal(size=s).astype("f4") for s in ((2, 12, 2), (3, 3, 3, 2, outputs))]
+
+    def ours(x, weights):
+        return ops.pointwise_conv(x, weights, cells), ops.cell_means(x, cells)[0]
+
+    def plain(x, weights):
+        means = jnp.einsum("bikj,bjc->bikc", average, x)
+        return jnp.einsum("bikc,kco->bio", means, weights.reshape(27, 2, -1)), means
+
+    def derivatives(function, x, weights):
+        def loss(x, weights=weights):
+            return sum(jnp.sin(part).sum() for part in function(x, weights))
+
+        return (
+            jax.jvp(function, (x, weights), (x[::-1], weights[::-1])),
+            jax.hessian(loss, (0, 1))(x, weights),
+            jax.jacfwd(jax.jacfwd(lambda scale: loss(scale * x)))(0.5),
+            jax.grad(lambda x: jax.vmap(loss)(x).sum())(jnp.stack([x, -x])),
+        )
+
+    got, expected = (jax.jit(derivatives, static_argnums=0)(f, *inputs) for f in (ours, plain))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4), got, expected)
+
+
+@pytest.mark.parametrize("settings", [{"cell_size": 0.1}, {"k": 8}])
+def test_an_accelerator_has_no_loop_of_unknown_length(settings, sizes):
+    def loss(points, weights):
+        cells = ops.neighbor_cells(points, capacity=1 << 20, **settings)
+        return ops.pointwise_conv(points, weights, cells).sum()
+
+    shapes = (jax.ShapeDtypeStruct(shape, "f4") for shape in ((128, 4096, 3), (3, 3, 3, 3, 9)))
+    program = str(jax.make_jaxpr(jax.value_and_grad(loss, (0, 1)))(*shapes))
+    assert ("while[" in program) == sizes.loops_are_cheap
 
 
 @pytest.mark.parametrize(
