@@ -183,7 +183,7 @@ def plain_unit(params, x):
 
 
 def test_pointnet_segmenter_has_the_plain_networks_values_and_gradients(monkeypatch):
-    monkeypatch.setattr(looping, "CPU_POINTS_PER_PIECE", 10)
+    monkeypatch.setattr(looping, "sizes", lambda: looping.CPU._replace(points_per_piece=10))
     network, batch = (
         PointNetSegmenter(5, (12, 6), 0, local_widths=(8, 16), context_widths=(8,)),
         clouds(features=2),
