@@ -97,7 +97,6 @@ class DeviceState:
     """A state on the devices, which steps replace in its own buffers."""
 
     def __init__(self, state: Any) -> None:
-        # Kept flat, because pmap over several processes needs axes that can be hashed.
         self._unflatten = functools.partial(jax.tree.unflatten, jax.tree.structure(state))
         self._axes = tuple(0 if split else None for split in jax.tree.leaves(split_leaves(state)))
         self.put(state)
@@ -111,7 +110,16 @@ class DeviceState:
             rows = np.split(leaf, jax.process_count())[jax.process_index()]
             return jax.device_put(_split(rows), _sharding(AXIS))
 
-        self._leaves = tuple(map(place, jax.tree.leaves(state), self._axes))
+        self._groups = self._group(list(map(place, jax.tree.leaves(state), self._axes)))
+
+    def _group(self, leaves: list[Any]) -> tuple[list[Any], ...]:
+        """Copied leaves, then split ones. An axis for each leaf would slow every call of pmap."""
+        pairs = list(zip(leaves, self._axes, strict=True))
+        return tuple([leaf for leaf, axis in pairs if axis == wanted] for wanted in (None, 0))
+
+    def _ungroup(self, groups: tuple[list[Any], ...]) -> Any:
+        copied, split = map(iter, groups)
+        return self._unflatten([next(copied if axis is None else split) for axis in self._axes])
 
     def compile(self, step: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
         """From `step(state, share of the batch) -> (state, report)` to `run(batch) -> report`.
@@ -119,21 +127,21 @@ class DeviceState:
         The report must be the same on all devices. A run returns before its work is done.
         """
 
-        def flat_step(leaves: Any, batch: Any) -> Any:
-            state, report = step(self._unflatten(leaves), batch)
-            return tuple(jax.tree.leaves(state)), report
+        def flat_step(groups: Any, batch: Any) -> Any:
+            state, report = step(self._ungroup(groups), batch)
+            return self._group(jax.tree.leaves(state)), report
 
         mapped = jax.pmap(
             flat_step,
             AXIS,
-            in_axes=(self._axes, 0),
-            out_axes=(self._axes, None),
+            in_axes=((None, 0), 0),
+            out_axes=((None, 0), None),
             devices=sorted(jax.devices(), key=lambda device: device.process_index),
             donate_argnums=0,
         )
 
         def run(batch: Any) -> Any:
-            self._leaves, report = mapped(self._leaves, _split(batch))
+            self._groups, report = mapped(self._groups, _split(batch))
             return report
 
         return run
@@ -141,14 +149,13 @@ class DeviceState:
     def to_host(self) -> Any:
         """A NumPy copy with no device axis. All processes must call this together."""
 
-        def join(leaf: Any, axis: int | None) -> Any:
-            if axis is None:
-                return leaf
+        def join(leaf: Any) -> Any:
             if jax.process_count() > 1:
                 leaf = multihost_utils.process_allgather(leaf, tiled=True)
             return leaf.reshape(-1, *leaf.shape[2:])
 
-        return self._unflatten(map(join, to_host(self._leaves), self._axes))
+        copied, split = to_host(self._groups)
+        return self._ungroup((copied, list(map(join, split))))
 
 
 def parallel_map(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Callable[[], Any]]:
