@@ -20,7 +20,8 @@ def pytest_configure(config):
         os.environ["PCJAX_CACHE"] = cache = tempfile.mkdtemp(prefix="pcjax-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache))
     # These sizes compile for longer than they run.
-    os.environ.update(JAX_NUM_CPU_DEVICES="4", XLA_FLAGS="--xla_backend_optimization_level=0")
+    flags = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+    os.environ.update(JAX_NUM_CPU_DEVICES="4", XLA_FLAGS=flags)
     jax.config.update("jax_num_cpu_devices", 4)
     runtime.configure()
 
