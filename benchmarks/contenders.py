@@ -1,17 +1,21 @@
 """Times one network in one framework, in a process of its own.
 
-Prints, as JSON: clouds a second in training and in inference, and a training step's gigabytes.
+Prints, as JSON: clouds a second in training and in inference, and a training step's gigabytes. On a
+GPU, those are the most that the process has used there.
 """
 
 import itertools
 import json
+import os
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import median_seconds, working_gigabytes
+from timing import median_seconds, queued_seconds, working_gigabytes
+
+GPU_INFERENCE_PASSES = 16  # over the clouds, so that the first batch's wait counts for little
 
 
 def labels_for(name, rows):
@@ -21,6 +25,8 @@ def labels_for(name, rows):
 
 def time_pcjax(name, config_name, rows, batch_size, steps):
     """Training is read from the log of the real loop; inference includes the host's share."""
+    import jax
+
     import pcjax
     from pcjax import runtime
 
@@ -36,7 +42,7 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
     (labels, classes), every = labels_for(name, rows), steps // 6
     overrides = {"batch_size": batch_size, "steps": steps, "log_every_steps": every}
     config = pcjax.load_config(config_name, {f"train.{k}": v for k, v in overrides.items()})
-    config.eval.every_epochs = 0
+    config.eval.every_epochs, config.train.checkpoint_every_steps = 0, steps
     blocks = Blocks(1.0, 0.03) if labels.ndim == 2 else None
     preprocessing, source = (
         Preprocessing(rows.shape[1], "y", blocks=blocks),
@@ -48,6 +54,11 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
     with tempfile.TemporaryDirectory() as folder:
         model, _ = fit(recipe, dataset, Path(folder), fresh_state(recipe, dataset))
         speeds = [row["clouds_per_second"] for row in read_rows(Path(folder))[1:]]
+    if jax.default_backend() != "cpu":
+        many = source.subset(np.tile(np.arange(len(rows)), GPU_INFERENCE_PASSES))
+        seconds = median_seconds(lambda: model.forward(many, batch_size=batch_size))
+        peak = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
+        return statistics.median(speeds), len(many) / seconds, peak / 1e9
     seconds = median_seconds(lambda: model.forward(source))
 
     stepper = Stepper(recipe, source, fresh_state(recipe, dataset), 0)
@@ -61,7 +72,7 @@ def time_pcjax(name, config_name, rows, batch_size, steps):
 
 def time_torch(name, form, rows, batch_size):
     import torch
-    from torch_networks import NETWORKS
+    from torch_networks import NETWORKS, Shared, as_graph
 
     if "reuse" in form:
         from pcjax.runtime.allocator import keep_freed_memory
@@ -69,31 +80,46 @@ def time_torch(name, form, rows, batch_size):
         keep_freed_memory()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = NETWORKS[name]().to(device)
+    Shared.as_product, gpu = "products" in form, device == "cuda"
+    # JAX's default on a GPU is TF32, so PyTorch gets the same.
+    tf32 = os.environ.get("JAX_DEFAULT_MATMUL_PRECISION") not in ("highest", "float32")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = gpu and tf32
+    torch.backends.cudnn.benchmark = True
     forward = torch.compile(model) if "compiled" in form else model
     if name.startswith("pointnet"):
-        optimizer = torch.optim.Adam(model.parameters(), fused=True)
+        optimizer = torch.optim.Adam(model.parameters(), fused=True, capturable=gpu)
     else:
         optimizer = torch.optim.SGD(model.parameters(), 1e-3, 0.9, fused=True)
     tensors = (torch.tensor(x, device=device) for x in (rows, labels_for(name, rows)[0]))
-    batches = itertools.cycle(zip(*(x.split(batch_size) for x in tensors), strict=True))
+    batches = list(zip(*(x.split(batch_size) for x in tensors), strict=True))
+    if gpu and name.startswith("pointwise"):
+        model.fix_sizes(inputs for inputs, _ in batches)
 
-    def train():
-        inputs, labels = next(batches)
-        logits, penalty = forward(inputs)
-        loss = torch.nn.functional.cross_entropy(logits, labels) + penalty
+    def train(inputs, labels):
         optimizer.zero_grad()
-        loss.backward()
+        logits, penalty = forward(inputs)
+        (torch.nn.functional.cross_entropy(logits, labels) + penalty).backward()
         optimizer.step()
-        loss.item()
 
     @torch.inference_mode()
-    def infer():
-        forward(next(batches)[0])[0].cpu()
+    def infer(inputs, _):
+        forward(inputs)
 
-    training = batch_size / median_seconds(train, warmups=2)
-    gigabytes = working_gigabytes(train)
+    def speed(step):
+        step = as_graph(step, *batches[0]) if "graph" in form else step
+        cycle = itertools.cycle(batches)
+        if gpu:
+            return batch_size / queued_seconds(lambda: step(*next(cycle)), torch.cuda.synchronize)
+        return batch_size / median_seconds(lambda: step(*next(cycle)), warmups=2)
+
+    training = speed(train)
+    gigabytes = (
+        torch.cuda.max_memory_allocated() / 1e9
+        if gpu
+        else working_gigabytes(lambda: train(*batches[0]))
+    )
     model.eval()
-    return training, batch_size / median_seconds(infer, warmups=2), gigabytes
+    return training, speed(infer), gigabytes
 
 
 if __name__ == "__main__":

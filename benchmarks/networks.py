@@ -1,11 +1,14 @@
-"""Training and inference beside PyTorch, in float32, each contender in a process of its own.
+"""Training and inference beside PyTorch, each contender in a process of its own.
 
 python benchmarks/networks.py [NETWORK...] [--data SHAPES.npy] [--data FOLDER_OF_ROOMS]
+
+Both sides use float32. On a GPU, products use TF32 unless JAX_DEFAULT_MATMUL_PRECISION=highest.
 """
 
 import argparse
 import itertools
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -22,6 +25,13 @@ from pcjax import runtime
 # "reuse" gives PyTorch the allocator setting that the pcjax command uses.
 COMPILED = ("eager", "compiled", "compiled, reuse")
 EAGER = ("eager", "eager, reuse")  # Lists of pairs change size, which breaks a compiled graph.
+# On a GPU the lists have fixed sizes. "graph" captures a whole step as one CUDA graph, and
+# "products" has matrix products in place of convolutions of width 1.
+ON_GPU = {
+    COMPILED: ("eager", "compiled, graph", "compiled, graph, products"),
+    EAGER: ("eager", "compiled, graph"),
+}
+GPU_STEPS = 20  # times as many as on a CPU
 
 
 def products(*widths):
@@ -66,10 +76,12 @@ def matmul_rate():
         seconds = median_seconds(lambda: power(squares).block_until_ready())
         return len(squares) * repeats * size**3 / seconds
 
-    return max(map(rate, (256, 512, 1024, 4096)))
+    return max(map(rate, (256, 512, 1024, 4096) if jax.default_backend() == "cpu" else (16384,)))
 
 
 def compare(name, case, data, rate):
+    if jax.default_backend() != "cpu":
+        case = case._replace(steps=GPU_STEPS * case.steps, forms=ON_GPU[case.forms])
     if name.endswith("_segment"):
         rows, source = inputs.blocks(next(filter(Path.is_dir, data), None), 2 * case.batch_size)
     else:
@@ -105,6 +117,7 @@ def main():
     args = parser.parse_args()
     if wrong := [path for path in args.data if not path.exists()] + [*{*args.networks} - {*CASES}]:
         parser.error(f"there is no {wrong[0]}")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders need the GPU too.
     runtime.configure()
     rate = matmul_rate()
     print(f"{jax.devices()[0].device_kind}: {2 * rate / 1e9:.0f} GFLOP/s in plain products")

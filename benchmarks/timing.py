@@ -20,6 +20,18 @@ def median_seconds(work, repeats=5, warmups=1):
     return statistics.median(seconds[warmups:])
 
 
+def queued_seconds(work, wait, least=0.2):
+    """For `work` that only queues itself: the median, over runs of about `least` seconds."""
+
+    def run(times):
+        for _ in range(times):
+            work()
+        wait()
+
+    times = max(round(least / median_seconds(lambda: run(1), 3, warmups=2)), 1)
+    return median_seconds(lambda: run(times), warmups=0) / times
+
+
 def working_gigabytes(work):
     """How far resident memory rises during `work`, after the allocator has let go of its spare."""
 

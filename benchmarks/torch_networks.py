@@ -6,12 +6,28 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+SPARE_SEGMENTS = 4096  # Unused slots are spread over these, so that their sums do not queue.
+
+
+class Shared(nn.Conv1d):
+    """A linear map of each point. As a product it leaves the channels last in memory."""
+
+    as_product = False
+
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs, 1)
+
+    def forward(self, x):
+        if self.as_product:
+            return functional.linear(x.mT, self.weight[..., 0], self.bias).mT
+        return super().forward(x)
+
 
 def stack(widths, per_point=True):
     """Linear maps, each with batch norm and ReLU. Per-point ones have the channels first."""
     layers = []
     for inputs, outputs in itertools.pairwise(widths):
-        layers.append(nn.Conv1d(inputs, outputs, 1) if per_point else nn.Linear(inputs, outputs))
+        layers.append(Shared(inputs, outputs) if per_point else nn.Linear(inputs, outputs))
         layers += [nn.BatchNorm1d(outputs), nn.ReLU()]
     return nn.Sequential(*layers)
 
@@ -52,7 +68,7 @@ class PointNetSegmenter(nn.Module):
         super().__init__()
         self.local = stack((9, 64, 64, 64, 128, 1024))
         self.context = stack((1024, 256, 128), per_point=False)
-        self.head = nn.Sequential(stack((1152, 512, 256)), nn.Dropout(0.3), nn.Conv1d(256, 13, 1))
+        self.head = nn.Sequential(stack((1152, 512, 256)), nn.Dropout(0.3), Shared(256, 13))
 
     def forward(self, rows):
         x = self.local(rows.transpose(1, 2).contiguous())
@@ -81,6 +97,27 @@ def search(points, cell_size=0.1):
     return [(n, s, s.bincount(minlength=clouds * count * 27).clamp_(min=1)) for n, s in pairs]
 
 
+def static_search(points, capacities, cell_size=0.1):
+    """`search` for a GPU: the whole batch at once, into lists of fixed sizes, as a graph needs."""
+    clouds, count, _ = points.shape
+    axes = (points / cell_size).permute(2, 0, 1).contiguous()
+    away = (axes[:, :, None] - (axes - 0.5)[..., None]).floor().abs()
+    axes, rows, found = axes.flatten(1), clouds * count, []
+    for dilation, capacity in enumerate(capacities, 1):
+        x, y, z = (away == 0) | (away == dilation)
+        pairs = torch.nonzero_static((x & y & z).flatten(), size=capacity)[:, 0]
+        slots, real = torch.arange(capacity, device=points.device), pairs >= 0
+        point = pairs.clamp(min=0) // count
+        neighbors = torch.where(real, point // count * count + pairs % count, slots % rows)
+        side = (axes[:, neighbors] - (axes[:, point] - 0.5)).floor().sign().long()
+        cell = 13 + side[0] + 3 * side[1] + 9 * side[2]
+        segments = torch.where(real, point * 27 + cell, rows * 27 + slots % SPARE_SEGMENTS)
+        counts = points.new_zeros(rows * 27 + SPARE_SEGMENTS)
+        counts.index_add_(0, segments, points.new_ones(capacity))
+        found.append((neighbors, segments, counts.clamp(min=1)))
+    return found
+
+
 class Convolution(nn.Linear):
     def __init__(self, inputs, outputs):
         super().__init__(27 * inputs, outputs, bias=False)
@@ -88,16 +125,24 @@ class Convolution(nn.Linear):
     def forward(self, x, neighbors, segments, counts):
         sums = x.new_zeros(len(counts), x.shape[1])
         sums.index_add_(0, segments, x.index_select(0, neighbors))
-        return functional.selu(super().forward((sums / counts[:, None]).reshape(len(x), -1)))
+        means = (sums / counts[:, None])[: 27 * len(x)]
+        return functional.selu(super().forward(means.reshape(len(x), -1)))
 
 
 class Trunk(nn.Module):
     def __init__(self, channels):
         super().__init__()
         self.layers = nn.ModuleList(Convolution(inputs, 9) for inputs in (channels, 9, 9, 9))
+        self.search = search
+
+    def fix_sizes(self, batches):
+        """Searches with `static_search` from now on, with just enough room for these batches."""
+        pairs = [[len(cells[0]) for cells in search(rows[..., :3])] for rows in batches]
+        capacities = [max(column) for column in zip(*pairs, strict=True)]
+        self.search = lambda points: static_search(points, capacities)
 
     def convolve(self, rows):
-        found, features = search(rows[..., :3]), [rows.flatten(0, 1)]
+        found, features = self.search(rows[..., :3]), [rows.flatten(0, 1)]
         for layer, cells in zip(self.layers, found, strict=True):
             features.append(layer(features[-1], *cells))
         return torch.cat(features[1:], 1), found[0]
@@ -121,6 +166,25 @@ class PointwiseSegmenter(Trunk):
     def forward(self, rows):
         x, cells = self.convolve(rows)
         return self.classifier(x, *cells).unflatten(0, rows.shape[:2]).transpose(1, 2), 0
+
+
+def as_graph(step, *examples):
+    """`step` as one CUDA graph, with any backward pass and optimizer in it."""
+    slots = [x.clone() for x in examples]
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):  # Compilation and the optimizer's state must come before the capture.
+            step(*slots)
+    with torch.cuda.graph(graph, stream=stream):
+        step(*slots)
+
+    def replay(*inputs):
+        for slot, x in zip(slots, inputs, strict=True):
+            slot.copy_(x)
+        graph.replay()
+
+    return replay
 
 
 NETWORKS = {
