@@ -28,7 +28,7 @@ from pcjax.training.state import initial_state
 from pcjax.training.step import Recipe, train_step
 
 CONFIGS = "modelnet_center modelnet_pointwise modelnet_hybrid s3dis_pointwise s3dis_hybrid".split()
-PAIRS_PER_POINT = 128  # the capacity, which memory grows with
+PAIRS_PER_POINT = 192  # about the capacity that training picks for full blocks of S3DIS
 H100 = """platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" gpu_device_info {
   cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES } core_count: 132
   fpus_per_core: 128 clock_rate_ghz: 1.98 threads_per_warp: 32 threads_per_block_limit: 1024
