@@ -8,7 +8,7 @@ from pcjax.config import base_config, load_config
 
 def get_config():
     config = base_config("synthetic_rooms", "hybrid_segment")
-    recipe = load_config("folder_segment")
+    recipe = load_config("folder_hybrid")
     config.update({part: recipe[part].to_dict() for part in ("augment", "loss", "optimizer")})
     config.data.update(examples=8, num_points=1024, block_size=2.0, features="colors")
     config.model.update(cell_size=0.25, block_dilations=(2,))

@@ -8,7 +8,7 @@ from pcjax.config import base_config, load_config
 
 def get_config():
     config = base_config("s3dis", "hybrid_segment")
-    recipe = load_config("folder_segment")
+    recipe = load_config("folder_hybrid")
     config.update(
         {part: recipe[part].to_dict() for part in ("augment", "loss", "optimizer", "train")}
     )

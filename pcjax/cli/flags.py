@@ -30,13 +30,13 @@ class Flag(NamedTuple):
 JSON = Flag("json", bool, "print one JSON object per line")
 OVERWRITE = Flag("overwrite", bool, "replace files that pcjax did not write, but never an input")
 TRUST_CODE = Flag("trust-code", bool, "import the user's code that a saved model or run names")
-MODEL = Flag("model", str, "a run folder, or modelnet40", required=True), TRUST_CODE
+MODEL = Flag("model", str, "a run folder, modelnet40 or aerial", required=True), TRUST_CODE
 COLUMNS = Flag("columns", str, "names for unnamed columns, such as x,y,z,intensity")
 FILES = Flag("up", str, "the files' vertical axis, y or z; by default the model's"), COLUMNS
 LABELLING = (
-    Flag("scale", float, "scenes: a factor that gives the unit of training"),
-    Flag("overlap", int, "scenes: tilings to blend; by default 2"),
-    Flag("smoothing", bool, "scenes: on by default; --no-smoothing turns it off"),
+    Flag("scale", float, "scenes: a factor that gives the unit of training, in place of the CRS"),
+    Flag("overlap", int, "scenes in blocks: tilings to blend; by default 2"),
+    Flag("smoothing", bool, "scenes in blocks: on by default; --no-smoothing turns it off"),
 )
 DEFINE: dict[type, Callable[..., object]] = {
     bool: flags.DEFINE_boolean,

@@ -16,6 +16,7 @@ FLAGS = (
     *flags.FILES,
     Flag("similar", Path, "objects: also list the nearest shapes in this folder"),
     *flags.LABELLING,
+    Flag("cluster", str, "scenes: the address of a Dask scheduler, whose workers take the tiles"),
     Flag("classification", bool, "scenes: also replace LAS's own classification"),
     Flag("picture", bool, "scenes: draw a .png beside each labelled copy"),
     flags.JSON,

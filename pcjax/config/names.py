@@ -23,6 +23,7 @@ BUILT_IN = MappingProxyType(
             "pointnet_segment": "pcjax.models.pointnet:PointNetSegmenter",
             "pointwise_segment": "pcjax.models.pointwise:PointwiseSegmenter",
             "hybrid_segment": "pcjax.models.hybrid:HybridSegmenter",
+            "unet_segment": "pcjax.models.unet:UNetSegmenter",
         },
         "data": {
             "modelnet40": "pcjax.datasets.modelnet:load",
@@ -39,6 +40,7 @@ BUILT_IN = MappingProxyType(
         "loss": {
             "cross_entropy": "pcjax.losses.terms:cross_entropy",
             "center_loss": "pcjax.losses.terms:CenterLoss",
+            "soft_iou": "pcjax.losses.terms:soft_iou",
             "orthogonality": "pcjax.losses.terms:orthogonality",
         },
         "augment": {

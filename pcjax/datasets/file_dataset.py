@@ -38,7 +38,7 @@ class FileKeys(DataKeys):
     version: int = key(
         2,
         "Of the rules for files. A run that began under version 1 keeps it, and with it strays in "
-        "its objects and splits by shuffling.",
+        "its objects, splits by shuffling, and LAS's codes 0, 7 and 18 as classes.",
         one_of(1, 2),
     )
 

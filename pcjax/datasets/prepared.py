@@ -7,21 +7,17 @@ from pathlib import Path
 
 from pcjax.errors import InputError
 from pcjax.io.cache import built_once, cache_folder
+from pcjax.io.files import stamp
 from pcjax.io.formats import labels_file
 
-VERSION = 2  # Raise it when reading or preparing changes.
+VERSION = 3  # Raise it when reading or preparing changes.
 
 
 def prepared_folder(paths: Sequence[Path], settings: object, write: Callable[[Path], None]) -> Path:
     """The folder that `write` fills, once for these files and settings, and whole or not at all."""
     paths = [*paths, *filter(Path.is_file, map(labels_file, paths))]
-    files = [(str(path.resolve()), *_stamp(path)) for path in paths]
+    if missing := [path for path in paths if not path.is_file()]:
+        raise InputError(f"{missing[0]}: there is no such file.")
+    files = list(map(stamp, paths))
     key = hashlib.sha256(json.dumps([VERSION, files, settings]).encode())
     return built_once(cache_folder("prepared") / key.hexdigest()[:32], write)
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    if not path.is_file():
-        raise InputError(f"{path}: there is no such file.")
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

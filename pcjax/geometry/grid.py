@@ -41,6 +41,12 @@ def group(
     return np.minimum.reduceat(order, np.flatnonzero(starts)), places
 
 
+def count_cells(points: Float[np.ndarray, "points axes"], side: float) -> int:
+    """How many cells the points occupy."""
+    keys = np.sort(_keys(cell_of(values, side) for values in points.T))
+    return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
+
+
 def _strip_keys(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return x * (4 * REACH) + y
 

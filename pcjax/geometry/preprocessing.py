@@ -13,7 +13,9 @@ from pcjax.errors import InputError
 SIZE = "size"  # a feature that is made here: the logarithm of the cloud's radius
 # Two more, for scenes: xyz from the scene's low corner, and the same as a share of its extent.
 SCENE_XYZ, RELATIVE_XYZ = "scene_xyz", "relative_xyz"
+HEIGHT, RETURNS = "height", "returns"  # of tiled scenes: see `surroundings`
 WIDTHS = dict.fromkeys(("normals", "colors", SCENE_XYZ, RELATIVE_XYZ), 3)  # Others have one.
+WIDTHS |= {HEIGHT: 2, RETURNS: 2}
 GROUND_QUANTILE = 100  # One in this many of a block's points may be noise below its ground.
 HEADING_STEPS = 10, 2.5, 0.625  # degrees: each round of `_heading` tries four to either side
 
@@ -80,7 +82,19 @@ class Blocks:
     size: float  # the side of a block
     spacing: float  # In prediction, one point stands for each voxel of this side.
     unit: float = 1.0  # the length that the network sees as 1
-    ground: str = "scene"  # Height counts from the lowest level of the "scene" or of the "block".
+    # Height counts from the lowest level of the "scene" or the "block". In tiles it counts from
+    # the "terrain" or from the "floors".
+    ground: str = "scene"
+
+
+@dataclasses.dataclass(frozen=True)
+class Proportions:
+    """Those of the training scenes, which show when another scene has another unit or up axis."""
+
+    metres: float | None  # in their unit, if that is known
+    spacing: float  # between points, seen from above
+    relief: float  # the height of the taller things
+    storey: float  # from floor to ceiling; 0 outdoors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +108,9 @@ class Preprocessing:
     scales: tuple[float, ...] = ()
     blocks: Blocks | None = None
     align: bool = False  # Objects are turned about the up axis, to lie along the other two.
+    proportions: Proportions | None = (
+        None  # With them, a scene is taken in tiles and not in blocks.
+    )
 
     def __post_init__(self) -> None:
         check_up(self.up)
@@ -116,12 +133,16 @@ class Preprocessing:
         """The vertical axis of the network's input. Scenes are turned to z."""
         return "z" if self.blocks else self.up
 
+    def channels(self, name: str) -> slice:
+        """Where a feature lies among the features' channels."""
+        first = width(self.features[: self.features.index(name)])
+        return slice(first, first + WIDTHS.get(name, 1))
+
     def moments(self, name: str) -> tuple[float, float] | None:
         """A feature's mean and standard deviation in the training data, if they were recorded."""
         if not self.means:
             return None
-        first = width(self.features[: self.features.index(name)])
-        channels = slice(first, first + WIDTHS.get(name, 1))
+        channels = self.channels(name)
         return float(np.mean(self.means[channels])), float(np.mean(self.scales[channels]))
 
     def normalize(
@@ -133,7 +154,9 @@ class Preprocessing:
         xp = rows.__array_namespace__()
         real = xp.ones_like(rows[..., :1]) if mask is None else mask[..., None].astype(rows.dtype)
         points, features = rows[..., :3], rows[..., 3:]
-        if self.blocks:
+        if self.blocks and self.proportions:
+            points = points * real / self.blocks.unit
+        elif self.blocks:
             points = _in_block(xp, points, real > 0, self.blocks) * real
         else:
             centre = (points * real).sum(1, keepdims=True) / real.sum(1, keepdims=True)
@@ -146,6 +169,8 @@ class Preprocessing:
         if self.means:
             means, scales = (xp.asarray([[v]], dtype=rows.dtype) for v in (self.means, self.scales))
             features = (features - means) / scales
+        if self.proportions:  # What a scan did not measure gets the mean.
+            features = xp.where(xp.isfinite(features), features, 0)
         return self.aligned(xp.concat([points, features], axis=-1))
 
     def aligned(self, rows: Float[Array, "batch points channels"], _: object = None) -> Array:
@@ -164,10 +189,12 @@ class Preprocessing:
             return self
 
         def mean_of(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-            total, count = np.zeros(width(self.features)), 0
+            total, count = np.zeros((2, width(self.features)))
             for table in features():
-                total, count = total + function(table.astype(np.float64)).sum(0), count + len(table)
-            return total / count
+                known = np.isfinite(table)
+                total += function(table.astype(np.float64)).sum(0, where=known)
+                count += known.sum(0)
+            return total / np.maximum(count, 1)
 
         means = mean_of(lambda values: values)
         scales = np.sqrt(mean_of(lambda values: (values - means) ** 2))

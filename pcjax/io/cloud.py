@@ -44,6 +44,9 @@ class Stored:
     polygons: Polygons | None = None
     others: list[str] = dataclasses.field(default_factory=list)  # data that a cloud cannot hold
     layout: object = None  # known only to the module that read it
+    las_classes: bool = False
+    # Metres in a horizontal and in a vertical unit, if the file says so. Finding them takes time.
+    units: Callable[[], tuple[float, float] | None] = lambda: None
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,6 +83,11 @@ class Cloud:
     def has_labels(self) -> bool:
         """Whether any point has a label. -1 stands for none."""
         return self.labels is not None and bool(np.any(np.not_equal(self.labels, -1)))
+
+    @property
+    def has_las_classes(self) -> bool:
+        """Whether the labels are a LAS file's `classification`, whose codes have set meanings."""
+        return self.labels is not None and self.stored.las_classes
 
     def usable(self) -> Bool[np.ndarray, " points"]:
         """The points that are finite, and not withheld, which is how LAS deletes one."""
@@ -120,7 +128,9 @@ class Cloud:
             None if self.labels is None else np.asarray(self.labels)[rows],
             other_scales=dict(self.other_scales),
             refusals=dict(self.refusals),
-            stored=Stored(layout=self.stored.layout),
+            stored=dataclasses.replace(
+                self.stored, names=[], scaled={}, skipped={}, polygons=None, others=[]
+            ),
         )
 
 

@@ -1,7 +1,8 @@
 """Labelled copies: a file with a prediction and a confidence for each point, and nothing lost."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,9 @@ from pcjax.io.formats import COPC, READERS, WRITERS, encode, naming, save, targe
 from pcjax.io.storing import Chunks
 
 NEW_FIELDS = ("prediction", "confidence")
+
+# A cloud, or the next rows of a LAS file, with each point's prediction and confidence
+type Part = tuple[Cloud, Int[np.ndarray, " points"], Float[np.ndarray, " points"]]
 
 
 def copy_name(source: Path) -> str:
@@ -46,25 +50,31 @@ def _converted(cloud: Cloud, added: dict[str, np.ndarray]) -> Cloud:
             fields[free_name("extra_classification", fields)] = fields["classification"]
         own = np.zeros(len(cloud.points), np.int64) if cloud.labels is None else cloud.labels
         own = np.where((own >= 0) & (own <= 255), own, 0)
-        added["classification"] = np.where(cloud.usable(), added["classification"], own)
+        added["classification"] = np.where(
+            added["classification"] >= 0, added["classification"], own
+        )
     return dataclasses.replace(cloud, fields=fields | added)
 
 
-def _encode(
-    cloud: Cloud,
-    source: Path,
-    target: Path,
-    prediction: np.ndarray,
-    confidence: np.ndarray,
-    classification: bool,
-) -> Chunks:
+def _added(part: Part, classification: bool) -> tuple[Cloud, dict[str, np.ndarray]]:
+    cloud, prediction, confidence = part
     values = np.asarray(prediction, np.int32), np.asarray(confidence, np.float32)
     added = dict(zip(_new_names(cloud).values(), values, strict=True))
-    if classification:
-        added["classification"] = values[0]
-    kind = target_format(target)
+    if classification:  # -1 leaves a point its own class.
+        added["classification"] = np.where(cloud.usable() & (values[1] > 0), values[0], -1)
+    return cloud, added
+
+
+def _encode(parts: Iterable[Part], source: Path, target: Path, classification: bool) -> Chunks:
+    kind, suffix = target_format(target), target.suffix.lower()
+    additions = (_added(part, classification) for part in parts)
+    if kind is READERS[source.suffix.lower()] is READERS[".las"]:
+        from pcjax.io.las import copy_parts  # laspy is slow to import.
+
+        return copy_parts(additions, suffix)
+    [(cloud, added)] = additions
     if kind.copy and kind is READERS[source.suffix.lower()]:
-        return kind.copy(cloud, source, added, target.suffix.lower())
+        return kind.copy(cloud, source, added, suffix)
     return encode(_converted(cloud, added), target)
 
 
@@ -81,23 +91,19 @@ def check_copy(
 
         check_classification(cloud, codes)
     zeros = np.zeros(len(cloud.points), np.int32)
-    next(_encode(cloud, source, target, zeros, zeros, classification))
+    next(_encode([(cloud, zeros, zeros)], source, target, classification))
 
 
 def write_copy(
-    cloud: Cloud,
-    source: Path,
-    target: Path,
-    prediction: Int[np.ndarray, " points"],
-    confidence: Float[np.ndarray, " points"],
-    classification: bool,
+    parts: Iterable[Part], source: Path, target: Path, classification: bool
 ) -> dict[str, str]:
-    """Writes `source`, which was read as `cloud`, with two more fields. Returns their names.
+    """Writes `source`, which was read as these parts, with two more fields. Returns their names.
 
     They are `prediction` and `confidence`, with a number after a name that the file has already.
-    With `classification`, the prediction also becomes the LAS class of each usable point.
+    With `classification`, the prediction also becomes the LAS class of each point that has one.
     """
+    first = next(parts := iter(parts))
+    names, parts = _new_names(first[0]), itertools.chain([first], parts)
     with naming(target):
-        chunks = _encode(cloud, source, target, prediction, confidence, classification)
-        save(target, chunks, make_folder=True)
-    return _new_names(cloud)
+        save(target, _encode(parts, source, target, classification), make_folder=True)
+    return names

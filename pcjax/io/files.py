@@ -23,6 +23,12 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """It changes whenever the file does."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def write_json(path: Path, content: object) -> None:
     """Writes indented JSON."""
     with replacing(path) as scratch:

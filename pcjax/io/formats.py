@@ -113,6 +113,28 @@ def _read_labels(path: Path, points: int) -> np.ndarray:
     )
 
 
+@contextlib.contextmanager
+def explaining(path: Path) -> Iterator[Format]:
+    """Around the reading of a file in the format that it yields: any error names its cause."""
+    if not path.is_file():
+        raise InputError("there is no such file.")
+    kind = _find(READERS, path, "reads")
+    try:
+        _check_signature(path, kind)
+        yield kind
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError("it does not fit in memory. Split it into tiles.") from error
+    except PermissionError as error:
+        raise InputError("there is no permission to read it.") from error
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        raise InputError(
+            f"it cannot be read as {path.suffix[1:].upper()}, and may be truncated or "
+            f"misnamed ({_reason(error)})."
+        ) from error
+
+
 def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
     """Reads a cloud or mesh, by its suffix.
 
@@ -122,23 +144,8 @@ def read(path: str | Path, columns: str | Sequence[str] | None = None) -> Cloud:
     path = Path(path)
     names = columns.split(",") if isinstance(columns, str) else columns
     with naming(path):
-        if not path.is_file():
-            raise InputError("there is no such file.")
-        kind = _find(READERS, path, "reads")
-        try:
-            _check_signature(path, kind)
+        with explaining(path) as kind:
             cloud = kind.read(path, names if columns else None)
-        except InputError:
-            raise
-        except MemoryError as error:
-            raise InputError("it does not fit in memory. Split it into tiles.") from error
-        except PermissionError as error:
-            raise InputError("there is no permission to read it.") from error
-        except Exception as error:  # Each library has its own errors for a damaged file.
-            raise InputError(
-                f"it cannot be read as {path.suffix[1:].upper()}, and may be truncated or "
-                f"misnamed ({_reason(error)})."
-            ) from error
         if not len(cloud.points):
             raise InputError("it has no points.")
         check_cloud(cloud)

@@ -1,8 +1,10 @@
 """LAS and LAZ, through laspy."""
 
+import contextlib
 import functools
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +15,9 @@ import numpy as np
 from pcjax.errors import InputError
 from pcjax.io import scales
 from pcjax.io.cloud import Cloud
-from pcjax.io.columns import Names, free_name, plain_name, to_cloud
+from pcjax.io.columns import Names, free_name, plain_name, spelling, to_cloud
 from pcjax.io.las_frame import Frame, assemble, check_extra_names, read_frame
+from pcjax.io.las_units import metres_per_unit
 from pcjax.io.limits import check_counts, check_size
 from pcjax.io.storing import Chunks, Columns, holds, to_columns, to_words
 
@@ -30,8 +33,9 @@ class Original(NamedTuple):
     frame: Frame
 
 
-def read(path: Path, _: Names) -> Cloud:
-    """Every dimension. `classification` becomes the labels, unless there is a `label`."""
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[laspy.LasReader, Frame]]:
+    """A reader of the points, and all else. A header that the file does not bear out is refused."""
     with laspy.open(path, read_evlrs=False) as reader:
         header = reader.header
         packed = header.are_points_compressed
@@ -39,10 +43,18 @@ def read(path: Path, _: Names) -> Cloud:
         check_counts(header.point_count)
         check_size(header.point_count, row_bytes, path.stat().st_size - header.offset_to_point_data)
         frame = read_frame(path, header.point_count)
-        return _to_cloud(Original(reader.read(), frame))
+        reader.read_evlrs()
+        yield reader, frame
 
 
-def _to_cloud(original: Original) -> Cloud:
+def read(path: Path, _: Names) -> Cloud:
+    """Every dimension. `classification` becomes the labels, unless there is a `label`."""
+    with opened(path) as (reader, frame):
+        return as_cloud(Original(reader.read(), frame))
+
+
+def as_cloud(original: Original) -> Cloud:
+    """Its fields are unpacked when they are first used."""
     las = original.las
     no_data = {
         extra.format_name(): extra.no_data
@@ -64,6 +76,10 @@ def _to_cloud(original: Original) -> Cloud:
     ]
     cloud = to_cloud((key, functools.partial(dimension, name)) for key, name in named)
     cloud.stored.layout = original
+    cloud.stored.las_classes = not spelling(
+        "labels", {plain_name(key) for key, _ in named} - {"classification"}
+    )
+    cloud.stored.units = functools.partial(metres_per_unit, las.header)
     return cloud
 
 
@@ -88,19 +104,30 @@ def _check_waveforms(las: laspy.LasData, suffix: str) -> None:
             raise InputError("compression would alter its waveform fields. Write a .las file.")
 
 
-def copy(cloud: Cloud, _: Path | None, added: Columns, suffix: str) -> Chunks:
+def copy_parts(parts: Iterable[tuple[Cloud, Columns]], suffix: str) -> Chunks:
     """The file's own bytes with more extra bytes. A `classification` replaces the file's."""
-    assert isinstance(cloud.stored.layout, Original)
-    las, frame = cloud.stored.layout
-    _check_waveforms(las, suffix)
-    points, extras = las.points, dict(added)
-    if "classification" in extras:
-        points = laspy.PackedPointRecord(points.array.copy(), las.point_format)
-        usable = cloud.usable()
-        points["classification"] = np.where(
-            usable, extras.pop("classification"), las.classification
-        )
-    return assemble(frame, points.array, las.point_format.num_extra_bytes, extras, suffix == ".laz")
+
+    def rows(cloud: Cloud, added: Columns) -> tuple[Frame, np.ndarray, int, Columns]:
+        assert isinstance(cloud.stored.layout, Original)
+        las, frame = cloud.stored.layout
+        _check_waveforms(las, suffix)
+        points, extras = las.points, dict(added)
+        if (codes := extras.pop("classification", None)) is not None:
+            points = laspy.PackedPointRecord(points.array.copy(), las.point_format)
+            points["classification"] = np.where(codes >= 0, codes, las.classification)
+        return frame, points.array, las.point_format.num_extra_bytes, extras
+
+    changed = itertools.starmap(rows, parts)
+    frame, points, extra_bytes, extras = next(changed)
+    later = ((part[1], part[3]) for part in changed)
+    return assemble(
+        frame, extra_bytes, itertools.chain([(points, extras)], later), suffix == ".laz"
+    )
+
+
+def copy(cloud: Cloud, _: Path | None, added: Columns, suffix: str) -> Chunks:
+    """`copy_parts` for a whole cloud."""
+    return copy_parts([(cloud, added)], suffix)
 
 
 def _only_added(cloud: Cloud) -> Columns | None:
@@ -108,7 +135,7 @@ def _only_added(cloud: Cloud) -> Columns | None:
     original = cloud.stored.layout
     if not isinstance(original, Original) or len(original.las.points) != len(cloud.points):
         return None
-    before = _to_cloud(original)
+    before = as_cloud(original)
     pairs = [(before.points, cloud.points), (before.labels, cloud.labels)]
     pairs += [(values, cloud.fields.get(name)) for name, values in before.fields.items()]
     for old, new in pairs:

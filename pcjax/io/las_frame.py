@@ -1,7 +1,9 @@
 """The bytes of a LAS file around its points. laspy would rewrite the header and the records."""
 
-import io
+import functools
+import itertools
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from laspy.vlrs.known import ExtraBytesStruct
 
 from pcjax.errors import InputError
 from pcjax.io.limits import check_surplus
+from pcjax.io.shelf import scratch_file
 from pcjax.io.storing import Chunks, Columns, widened
 
 # Header size, start of the points, number of records, point format, and bytes in a point.
@@ -135,10 +138,10 @@ def _put(records: list[bytes], key: tuple[bytes, int], body: bytes) -> None:
 
 
 def assemble(
-    frame: Frame, points: np.ndarray, extra_bytes: int, added: Columns, compress: bool
+    frame: Frame, extra_bytes: int, parts: Iterator[tuple[np.ndarray, Columns]], compress: bool
 ) -> Chunks:
-    """The file again, with the added fields as extra bytes at the end of each point."""
-    header, tail = bytearray(frame.header), frame.tail
+    """The file again, with each part's added fields as extra bytes at the end of its points."""
+    header, tail, (points, added) = bytearray(frame.header), frame.tail, next(parts)
     header_size, _, _, kind, width = SIZES.unpack_from(header, SIZES_AT)
     kind, more = kind & POINT_FORMAT, sum(column.itemsize for column in added.values())
     # A COPC index describes where the old file kept its points.
@@ -159,18 +162,20 @@ def assemble(
     yield b""
 
     start = header_size + sum(map(len, records)) + len(frame.gap)
-    body = np.frombuffer(widened(points.data, added) if added else points, np.uint8).data
-    if compress:
-        (buffer := io.BytesIO()).seek(start)  # LAZ holds a place that is counted from the start.
-        compressor = lazrs.ParLasZipCompressor(buffer, laszip)
-        compressor.compress_many(np.asarray(body))
-        compressor.done()
-        body = buffer.getbuffer()[start:]
-    kind |= COMPRESSED * compress
-    SIZES.pack_into(header, SIZES_AT, header_size, start, len(records), kind, width + more)
-    for at in _pointers(header):
-        if (within := _number(header, at) - frame.tail_at) >= 0:
-            struct.pack_into("<Q", header, at, (start + len(body) + within) * bool(tail))
-    yield b"".join([header, *records, frame.gap])
-    yield body
+    with scratch_file() as body:  # The header comes first, and holds the length of the points.
+        body.seek(start)  # LAZ holds a place that is counted from the start.
+        compressor = lazrs.ParLasZipCompressor(body, laszip) if compress else None
+        for rows, fields in itertools.chain([(points, added)], parts):
+            rows = np.frombuffer(widened(rows.data, fields) if fields else rows, np.uint8)
+            (compressor.compress_many if compressor else body.write)(rows)
+        if compressor:
+            compressor.done()
+        end, kind = body.seek(0, 2), kind | COMPRESSED * compress
+        SIZES.pack_into(header, SIZES_AT, header_size, start, len(records), kind, width + more)
+        for at in _pointers(header):
+            if (within := _number(header, at) - frame.tail_at) >= 0:
+                struct.pack_into("<Q", header, at, (end + within) * bool(tail))
+        yield b"".join([header, *records, frame.gap])
+        body.seek(start)
+        yield from iter(functools.partial(body.read, 1 << 24), b"")
     yield tail

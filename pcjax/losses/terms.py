@@ -7,6 +7,7 @@ it has a parameter `axis_name`: then it gets one device's share, and sums over t
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -16,6 +17,8 @@ from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output
 from pcjax.ops.devices import AxisName, mean_devices
 from pcjax.ops.norm import sum_devices
+
+FEW_ROWS = 100  # A class with fewer rows in a batch counts for less.
 
 type Scalar = Float[Array, ""]
 type Centers = Float[Array, "classes width"]
@@ -56,6 +59,15 @@ def cross_entropy(
     return _mean(
         losses.cross_entropy(logits, labels, smoothing), (labels >= 0) * weights, axis_name
     )
+
+
+def soft_iou(output: Output, batch: Batch, *, axis_name: AxisName) -> Scalar:
+    """One minus the mean IoU of the batch's classes, with probabilities in place of counts."""
+    logits, _, labels = labelled_rows(output, batch)
+    truth = jax.nn.one_hot(labels, logits.shape[1], dtype=logits.dtype)
+    odds = jax.nn.softmax(logits) * (labels >= 0)[:, None]
+    both, found, true = sum_devices([x.sum(0) for x in (odds * truth, odds, truth)], axis_name)
+    return _mean(1 - both / (found + true - both + 1), jnp.minimum(true / FEW_ROWS, 1), None)
 
 
 def orthogonality(output: Output, batch: Batch, *, axis_name: AxisName) -> Scalar | None:

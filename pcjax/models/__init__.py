@@ -4,6 +4,7 @@ from pcjax.models.calling import Context, Output, apply, build_network
 from pcjax.models.hybrid import Hybrid, HybridSegmenter
 from pcjax.models.pointnet import PointNet, PointNetSegmenter
 from pcjax.models.pointwise import NeighborCells, PointwiseCNN, PointwiseConv, PointwiseSegmenter
+from pcjax.models.unet import UNetSegmenter
 
 __all__ = [
     "Context",
@@ -16,6 +17,7 @@ __all__ = [
     "PointwiseCNN",
     "PointwiseConv",
     "PointwiseSegmenter",
+    "UNetSegmenter",
     "apply",
     "build_network",
 ]

@@ -6,6 +6,7 @@ from pcjax.ops.norm import Deferred, Moments, activate
 from pcjax.ops.order import morton_order, xyz_order
 from pcjax.ops.pool import fused_pool
 from pcjax.ops.shared_mlp import shared_layer
+from pcjax.ops.voxels import voxel_conv, voxel_pyramid
 
 __all__ = [
     "Cells",
@@ -19,5 +20,7 @@ __all__ = [
     "pointwise_conv",
     "room_for",
     "shared_layer",
+    "voxel_conv",
+    "voxel_pyramid",
     "xyz_order",
 ]

@@ -16,6 +16,7 @@ from pcjax.datasets.augment import turn_clouds
 from pcjax.datasets.batch import Batch, Examples
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing
+from pcjax.models.calling import Applied
 from pcjax.runtime import parallel
 
 CPU_POINTS_PER_DEVICE, ACCELERATOR_POINTS_PER_DEVICE = 1 << 14, 1 << 17
@@ -29,6 +30,16 @@ class Output(NamedTuple):
     embedding: Float[np.ndarray, "batch *points width"]  # only if it was asked for
 
 
+def evaluated(network: nn.Module, variables: PyTree, batch: Batch, capacity: int) -> Applied:
+    """`models.apply` for a saved model, whose weights may not fit."""
+    try:
+        return models.apply(network, variables, batch, within=models.Context(capacity))
+    except (flax.errors.FlaxError, TypeError) as error:
+        raise InputError(
+            f"The model is damaged, or its weights do not fit its network's code: {error}"
+        ) from error
+
+
 @functools.lru_cache(maxsize=16)
 def _compiled(
     network: nn.Module, preprocessing: Preprocessing, turns: bool, embeddings: bool, capacity: int
@@ -36,12 +47,7 @@ def _compiled(
     def forward(variables: PyTree, inputs: tuple[Batch, jax.Array]) -> PyTree:
         batch, angles = inputs
         batch = turn_clouds(batch, angles, preprocessing) if turns else batch
-        try:
-            applied = models.apply(network, variables, batch, within=models.Context(capacity))
-        except (flax.errors.FlaxError, TypeError) as error:
-            raise InputError(
-                f"The model is damaged, or its weights do not fit its network's code: {error}"
-            ) from error
+        applied = evaluated(network, variables, batch, capacity)
         logits, embedding, *_ = applied.output
         pairs = jnp.full(len(angles), 0 if applied.pairs is None else applied.pairs)
         return Output._make((logits, embedding if embeddings else jnp.zeros(len(angles)))), pairs

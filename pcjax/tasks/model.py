@@ -95,7 +95,7 @@ class Model(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def check_scoring(cls, preprocessing: Preprocessing, votes: int) -> None:
+    def check_scoring(cls, preprocessing: Preprocessing, votes: int, blocks: bool = False) -> None:
         """Refuses a way of scoring before any work is done."""
 
     @abc.abstractmethod

@@ -14,11 +14,11 @@ from pcjax.config.names import check_trust
 from pcjax.config.schema import section_keys
 from pcjax.datasets.scenes.codes import LabelCodes
 from pcjax.errors import InputError
-from pcjax.geometry.preprocessing import Blocks, Preprocessing
+from pcjax.geometry.preprocessing import Blocks, Preprocessing, Proportions
 from pcjax.io.files import replacing, write_json
 from pcjax.tasks.model import Model, task_named
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 had no `proportions`.
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
@@ -92,6 +92,8 @@ def load(path: str | Path, trust_code: bool = False) -> Model:
             raise ValueError(f"{broken[0]} is not finite")
         settings = card["preprocessing"]
         settings["blocks"] = settings["blocks"] and Blocks(**settings["blocks"])
+        if proportions := settings.get("proportions"):
+            settings["proportions"] = Proportions(**proportions)
         model = task_named(card["task"])(
             card["architecture"],
             card["classes"],

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from pcjax import plots
 from pcjax.config import load_config
-from pcjax.config.names import users_names
+from pcjax.config.names import resolve, users_names
 from pcjax.config.schema import check_config
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes import s3dis
@@ -86,11 +86,15 @@ def _prepare(config: ConfigDict, trust_code: bool) -> tuple[Recipe, Dataset, Mod
         start = storage.load(path, trust_code or storage.network_name(path) in users_names(config))
         fine_tuning.adopt_architecture(config, start)
         check_config(config)
+    if "crops" in config.data and config.data.crops is None:
+        config.data.crops = hasattr(resolve("model", config.model.name), "reach") or None
     parallel.check_batch_size(config.train.batch_size)
     dataset = load_data(config.data, config.seed, start.preprocessing if start else None)
     if start is not None:
         fine_tuning.check_features(start, dataset.preprocessing)
-    task_named(dataset.task).check_scoring(dataset.preprocessing, config.eval.votes)
+    task_named(dataset.task).check_scoring(
+        dataset.preprocessing, config.eval.votes, config.eval.blocks
+    )
     if config.eval.select == "best" and not dataset.validation:
         raise InputError(
             "eval.select=best chooses on validation data, never on test data. "

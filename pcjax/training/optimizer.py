@@ -1,6 +1,7 @@
 """Optimizers and schedules. Schedules are fractions of the run, so a short run anneals fully."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +10,23 @@ from jaxtyping import Array, ArrayLike
 from ml_collections import ConfigDict
 
 from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POSITIVE, key, one_of
+from pcjax.runtime.parallel import SPLIT_KERNEL
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerKeys:
     """The keys of `optimizer`."""
 
-    name: str = key("adam", "The update rule.", one_of("adam", "adamw", "sgd"))
+    name: str = key(
+        "adam",
+        "The update rule. Muon takes the kernels, and AdamW the rest.",
+        one_of("adam", "adamw", "sgd", "muon"),
+    )
     learning_rate: float = key(1e-3, "The highest rate of the schedule.", POSITIVE)
     momentum: float = key(0.9, "SGD's momentum, or Adam's beta 1.", FRACTION)
-    weight_decay: float = key(0.0, "On kernels: decoupled in AdamW, else an L2 term.", NOT_NEGATIVE)
+    weight_decay: float = key(
+        0.0, "On kernels: decoupled in AdamW and Muon, else an L2 term.", NOT_NEGATIVE
+    )
     clip_norm: float = key(0.0, "The largest global gradient norm; 0 for no limit.", NOT_NEGATIVE)
     schedule: str = key("staircase", "Of the rate.", one_of("staircase", "cosine", "constant"))
     warmup_fraction: float = key(0.0, "The share of the run in which the rate rises.", FRACTION)
@@ -53,16 +61,35 @@ def norm_decay(config: ConfigDict, progress: ArrayLike) -> Array | float:
     return jnp.minimum(1 - 0.5 ** (_stage(config.optimizer, progress) + 1), 0.99)
 
 
+def _muon(momentum: float) -> optax.GradientTransformation:
+    """Jordan et al., 2024. It needs a whole matrix, so a kernel that devices split gets Adam."""
+
+    def rule(path: tuple, leaf: Array) -> str:
+        whole = getattr(path[-1], "key", None) != SPLIT_KERNEL
+        return "muon" if leaf.ndim > 1 and whole else "adam"
+
+    def as_matrix(leaf: Array) -> optax.contrib.MuonDimensionNumbers:
+        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+
+    muon = optax.contrib.scale_by_muon(
+        weight_dimension_numbers=functools.partial(jax.tree.map, as_matrix)
+    )
+    rules = {"muon": muon, "adam": optax.scale_by_adam(momentum)}
+    return optax.partition(rules, functools.partial(jax.tree.map_with_path, rule))
+
+
 def build_optimizer(settings: OptimizerKeys, steps: int) -> optax.GradientTransformation:
     """The config's optimizer for a run of that many steps. The step clips the gradients."""
     if settings.name == "sgd":
         chain = [optax.trace(settings.momentum)]
+    elif settings.name == "muon":
+        chain = [_muon(settings.momentum)]
     else:
         chain = [optax.scale_by_adam(settings.momentum)]
     if settings.weight_decay:
         decay = optax.add_decayed_weights(
             settings.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
         )
-        chain.insert(1 if settings.name == "adamw" else 0, decay)
+        chain.insert(1 if settings.name in ("adamw", "muon") else 0, decay)
     rate = optax.scale_by_learning_rate(lambda step: learning_rate(settings, step / steps))
     return optax.chain(*chain, rate)

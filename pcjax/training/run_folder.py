@@ -64,10 +64,10 @@ def read_record(folder: Path) -> Record | None:
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format {version}, which needs a newer pcjax.")
         if version == 1:
-            config["loss"]["extra"], config["augment"]["extra"] = {}, {}
-            config["data"] |= {"split_seed": None} | (
-                {"version": 1} if "features" in config["data"] else {}
-            )
+            config["data"] |= {"version": 1} if "features" in config["data"] else {}
+            if config["data"].get("ignore") == [-1]:  # the default then
+                del config["data"]["ignore"]
+            stored["config"] = config = as_json(from_dict(config))  # Later keys get their defaults.
         experiment(config)
         return Record(**{name: stored[name] for name in Record._fields if name in stored})
     except InputError:

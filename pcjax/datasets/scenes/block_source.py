@@ -103,7 +103,11 @@ def _cut(prepared: scene.Scene, labels: np.ndarray, size: float) -> list[list[fl
 
 
 def cut_scenes(
-    scenes: Sequence[SceneFile], settings: Preprocessing, codes: LabelCodes, thin: bool
+    scenes: Sequence[SceneFile],
+    settings: Preprocessing,
+    codes: LabelCodes,
+    thin: bool,
+    wander: bool = False,
 ) -> BlockSource:
     """Reads the scenes, unless they were prepared in this way before."""
     blocks = settings.blocks
@@ -134,4 +138,6 @@ def cut_scenes(
     table = np.array(json.loads((folder / "blocks.json").read_text("utf-8"))).reshape(-1, 6)
     spans, corners, limits = np.split(table, 3, 1)
     rows = rows.reshape(-1, 3 + width(settings.fields))
-    return BlockSource(scenes, settings, rows, keys, labels, spans.astype(int), corners, limits)
+    return BlockSource(
+        scenes, settings, rows, keys, labels, spans.astype(int), corners, limits, wander
+    )

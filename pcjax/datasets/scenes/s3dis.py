@@ -132,7 +132,8 @@ def _read_raw_room(parts: list[Path]) -> Cloud:
 
 def _stored_blocks(root: Path, settings: S3DISKeys, seed: int) -> Dataset:
     features = stored_blocks.check_features(settings, STORED_FEATURES, 1.0)
-    codes = LabelCodes(tuple(sorted({*range(len(CLASSES))} - {*settings.ignore})), settings.ignore)
+    ignored = scene_dataset.ignored_codes(settings.ignore, ())
+    codes = LabelCodes(tuple(sorted({*range(len(CLASSES))} - {*ignored})), ignored)
     paths = [root / PureWindowsPath(line).name for line in read_list(root / "all_files.txt")]
     source, _ = stored_blocks.read_blocks(paths, settings.num_points, 9, codes)
     rooms = np.array(read_list(root / "room_filelist.txt"))

@@ -1,8 +1,9 @@
 """A data set from labelled scenes: its splits, classes, features and block size."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tqdm.auto
@@ -10,9 +11,10 @@ import tqdm.auto
 from pcjax.config.keys import NOT_NEGATIVE, between, key, several
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.file_dataset import FileKeys
-from pcjax.datasets.scenes import splits
+from pcjax.datasets.scenes import splits, tiled
 from pcjax.datasets.scenes.block_source import BlockSource, cut_scenes
 from pcjax.datasets.scenes.codes import LabelCodes
+from pcjax.datasets.scenes.crop_source import CropKeys, CropSource, crop_scenes
 from pcjax.datasets.scenes.leaks import without_learnt_points
 from pcjax.datasets.scenes.survey import MAX_CLASSES, SceneFile, Survey, survey
 from pcjax.errors import InputError
@@ -22,24 +24,27 @@ from pcjax.geometry.preprocessing import SIZE, Blocks, Preprocessing, feature_na
 SPACING = 0.03  # in the network's unit: under a third of the papers' cell
 FREE_BLOCK_UNITS = 2.0  # With no known unit, a block is this wide to the network.
 UNIT_JUMP = 100
+LAS_LEFTOVERS = (0, 7, 18)  # never classified, low noise and high noise
 TASK = "segmentation"
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class SceneKeys(FileKeys):
+class SceneKeys(FileKeys, CropKeys):
     """The keys of `data` for labelled scenes."""
 
     num_points: int = 4096
     features: str = "colors,relative_xyz"
     block_size: float = key(
-        1.0, "A block's side in the files' unit. 0 suits it to the scenes' density.", NOT_NEGATIVE
+        1.0,
+        "A block's side in the files' unit, or 40 voxels of a crop. 0 suits it to the scenes.",
+        NOT_NEGATIVE,
     )
     wander: bool = key(False, "Moves each training block by up to a quarter of its side.")
-    ignore: tuple[int, ...] = key(
-        (-1,),
-        "Label codes that are neither learnt nor scored.",
+    ignore: tuple[int, ...] | None = key(
+        None,
+        "Label codes that are neither learnt nor scored. Unset, it is -1, with 0, 7 and 18 in LAS.",
         several(between(-(2**62), 2**62), 0)._replace(wanted="whole numbers"),
     )
     validation_scenes: str = key("", "Training scenes to hold out: `office_3,office_16`.")
@@ -96,6 +101,13 @@ def _codes(
     return LabelCodes(tuple(sorted(seen)), ignored)
 
 
+def ignored_codes(listed: tuple[int, ...] | None, surveys: Sequence[Survey]) -> tuple[int, ...]:
+    """`data.ignore`, or its default for these scenes."""
+    if listed is not None:
+        return tuple(listed)
+    return (-1, *LAS_LEFTOVERS * any(facts.las_classes for facts in surveys))
+
+
 def _typical_size(surveys: Sequence[Survey]) -> float:
     sizes, weights = zip(*((f.block_size, sum(f.counts.values())) for f in surveys), strict=True)
     return float(f"{np.quantile(sizes, 0.5, weights=weights, method='inverted_cdf'):.2g}")
@@ -125,7 +137,7 @@ def build(
     seed: int,
     like: Preprocessing | None,
     test_fraction: float = 0.2,
-) -> Dataset[BlockSource]:
+) -> Dataset:
     """Reads and cuts the scenes. With `like`, automatic settings follow that model's."""
     pool = {tuple(file.paths) for file in listing.train}  # Held-out folders decide no feature.
     listing = _split(listing, settings, seed, test_fraction)
@@ -134,10 +146,12 @@ def build(
     surveys = [survey(file, listing.up) for file in bar]
     if non_finite := sum(facts.non_finite for facts in surveys):
         log.info("Left out %d NaN, infinite or withheld points", non_finite)
+    own = [facts for file, facts in zip(files, surveys, strict=True) if tuple(file.paths) in pool]
     features = feature_names(settings.features)
-    if settings.features == "auto":
-        present = [s.fields for f, s in zip(files, surveys, strict=True) if tuple(f.paths) in pool]
-        shared = (name for name in OPTIONAL_FIELDS if all(name in fields for fields in present))
+    if settings.features == "auto" and settings.crops:
+        features = like.features if like else tiled.usual_features(own)
+    elif settings.features == "auto":
+        shared = (name for name in OPTIONAL_FIELDS if all(name in facts.fields for facts in own))
         features = like.features if like else tuple(shared)
     if SIZE in features:
         raise InputError("data.features has size, which is for objects. Scenes keep their scale.")
@@ -147,26 +161,52 @@ def build(
         held = without_learnt_points(listing.validation, listing.train, listing.up)
         tested = without_learnt_points(listing.test, [*listing.train, *held], listing.up)
         listing = dataclasses.replace(listing, validation=held, test=tested)
-    codes = _codes(listing, training, tuple(settings.ignore))
-    blocks = _blocks(listing, settings.block_size or _typical_size(training), like)
+    is_plain = listing.benchmark or settings.version == 1
+    ignored = ignored_codes(settings.ignore, () if is_plain else training)
+    codes = _codes(listing, training, ignored)
+    if left_out := sorted({code for facts in training for code in facts.counts} & {*ignored}):
+        log.info("The codes %s are not learnt (data.ignore)", ", ".join(map(str, left_out)))
+    if settings.crops:
+        surveys = [
+            facts._replace(block_size=facts.block_size * (facts.metres or 1)) for facts in surveys
+        ]
+        training = surveys[: len(training)]
+    size = settings.block_size or _typical_size(training)
     for file, facts in zip(files, surveys, strict=True):
-        _check_unit(file, facts, blocks.size)
-    preprocessing = Preprocessing(settings.num_points, listing.up, features, blocks=blocks)
+        _check_unit(file, facts, size)
+    prepare: Callable[[Sequence[SceneFile]], BlockSource | CropSource]
+    if settings.crops:
+        preprocessing = tiled.preprocessing(settings, size, listing.up, features, training, like)
+        prepare = functools.partial(
+            crop_scenes, settings=preprocessing, codes=codes, changes=settings
+        )
+    else:
+        blocks = _blocks(listing, size, like)
+        preprocessing = Preprocessing(settings.num_points, listing.up, features, blocks=blocks)
+        prepare = functools.partial(
+            cut_scenes,
+            settings=preprocessing,
+            codes=codes,
+            thin=not listing.benchmark,
+            wander=settings.wander,
+        )
     train, validation, test = (
-        cut_scenes(scenes, preprocessing, codes, thin=not listing.benchmark) if scenes else None
+        prepare(scenes) if scenes else None
         for scenes in (listing.train, listing.validation, listing.test)
     )
     if not train or not test:
         raise InputError(
             f"Every point of the {'test' if train else 'training'} scenes has an ignored label."
         )
-    if not listing.benchmark:
+    if settings.crops or not listing.benchmark:
         preprocessing = preprocessing.standardized(train.real_features)
-    log.info("Features: %s. Blocks of side %g", ", ".join(("xyz", *features)), blocks.size)
+    cells = (
+        f"Voxels of side {size / tiled.VOXELS:g}" if settings.crops else f"Blocks of side {size:g}"
+    )
+    log.info("Features: %s. %s", ", ".join(("xyz", *preprocessing.features)), cells)
     classes = tuple(listing.names.get(code, str(code)) for code in codes.known)
     if len(set(classes)) < len(classes):
         raise InputError(f"Two classes have one name: {', '.join(classes)}. Check classes.txt.")
-    train = dataclasses.replace(train, wander=settings.wander)
     dataset = Dataset(
         listing.description, classes, preprocessing, train, test, validation, codes, TASK
     )

@@ -8,7 +8,7 @@ import numpy as np
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes import stored_blocks
 from pcjax.datasets.scenes.codes import LabelCodes
-from pcjax.datasets.scenes.scene_dataset import SPACING, TASK, SceneKeys
+from pcjax.datasets.scenes.scene_dataset import SPACING, TASK, SceneKeys, ignored_codes
 from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Blocks, Preprocessing, turn_upright
 
@@ -63,7 +63,8 @@ def load(settings: SceneNNKeys, seed: int) -> Dataset:
             "the scenenn_coords files have no labels."
         )
     features = stored_blocks.check_features(settings, STORED_FEATURES, WINDOW)
-    codes = LabelCodes(tuple(sorted({*range(len(CLASSES))} - {*settings.ignore})), settings.ignore)
+    ignored = ignored_codes(settings.ignore, ())
+    codes = LabelCodes(tuple(sorted({*range(len(CLASSES))} - {*ignored})), ignored)
     source, counts = stored_blocks.read_blocks(
         list(paths.values()), settings.num_points, 12, codes, _arrange
     )

@@ -10,9 +10,9 @@ import numpy as np
 
 from pcjax.datasets.prepared import prepared_folder
 from pcjax.errors import InputError
-from pcjax.geometry import grid, scene
+from pcjax.geometry import frames, grid, scene, surroundings
 from pcjax.geometry.matching import Sketch, sketch
-from pcjax.geometry.preprocessing import turn_upright
+from pcjax.geometry.preprocessing import RETURNS, turn_upright
 from pcjax.io.cloud import Cloud
 from pcjax.io.columns import UNNAMED
 from pcjax.io.files import write_json
@@ -40,6 +40,9 @@ class Survey(NamedTuple):
     fields: list[str]
     block_size: float
     non_finite: int
+    las_classes: bool
+    metres: float | None  # in a horizontal unit, if the file says so
+    shape: frames.Shape  # in metres, if it does
     sketch: Sketch
 
 
@@ -94,12 +97,27 @@ def survey(file: SceneFile, up: str) -> Survey:
             some = np.random.default_rng(0).choice(finite, min(SAMPLE_POINTS, len(finite)), False)
             points = turn_upright(cloud.points[some], up, "z", False)
             size = _block_size(points, len(finite) / len(some))
+            units = cloud.stored.units()
+            shape = frames.Shape.of(cloud, frames.Frame(up, *(units or ())))
         pairs = list(zip(codes.tolist(), counts.tolist(), strict=True))
         np.savez(folder / "sketch.npz", **sketch(cloud.points[finite], PROBES)._asdict())
         fields, non_finite = list(filter(cloud.has, cloud.fields)), len(cloud.points) - len(finite)
-        write_json(folder / "survey.json", (pairs, fields, size, non_finite))
+        fields += [RETURNS] * surroundings.has(cloud, RETURNS)
+        facts = pairs, fields, size, non_finite, cloud.has_las_classes, units and units[0], shape
+        write_json(folder / "survey.json", facts)
 
     folder = prepared_folder(file.paths, ["survey", file.variant, up], write)
-    pairs, fields, size, non_finite = json.loads((folder / "survey.json").read_text("utf-8"))
+    pairs, fields, size, non_finite, las, metres, shape = json.loads(
+        (folder / "survey.json").read_text("utf-8")
+    )
     with np.load(folder / "sketch.npz") as stored:
-        return Survey(dict(pairs), fields, size, non_finite, Sketch(**stored))
+        return Survey(
+            dict(pairs),
+            fields,
+            size,
+            non_finite,
+            las,
+            metres,
+            frames.Shape(*shape),
+            Sketch(**stored),
+        )

@@ -152,7 +152,7 @@ class Classifier(Model):
         return dataclasses.replace(dataset, train=train, validation=validation or None)
 
     @classmethod
-    def check_scoring(cls, preprocessing: Preprocessing, votes: int) -> None:
+    def check_scoring(cls, preprocessing: Preprocessing, votes: int, blocks: bool = False) -> None:
         """Refuses turns that the network has never seen."""
         if not VOTES.holds(votes):
             raise InputError(f"votes must be {VOTES.wanted}, not {votes}.")

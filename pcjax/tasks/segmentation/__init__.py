@@ -11,7 +11,9 @@ from pcjax.datasets.batch import Source
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.scenes.block_source import BlockSource, cut_scenes
 from pcjax.datasets.scenes.codes import LabelCodes
+from pcjax.datasets.scenes.crop_source import CropSource
 from pcjax.errors import InputError
+from pcjax.geometry import frames
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.io.cloud import Cloud
 from pcjax.io.formats import Input, reading
@@ -19,8 +21,11 @@ from pcjax.io.inputs import as_list, is_many
 from pcjax.ops.metrics import Scores
 from pcjax.tasks.model import EvalKeys, Model
 from pcjax.tasks.segmentation import labelled_copies, scoring
-from pcjax.tasks.segmentation.labelling import Options, label_scene
+from pcjax.tasks.segmentation.blocks import label_blocks
+from pcjax.tasks.segmentation.options import Options
 from pcjax.tasks.segmentation.scoring import Split
+from pcjax.tasks.segmentation.streaming import label_cloud
+from pcjax.tasks.segmentation.tiles import Labeller, Labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 SCENES = "all points of whole scenes"
 BLOCKS = "sampled points of overlapping blocks (the papers' block-level protocol)"
 PICTURES = 2
+AS_IN_TRAINING = Options(checked=False)
 
 
 class Segmenter(Model):
@@ -50,15 +56,40 @@ class Segmenter(Model):
         """A label code for each point, in input order, or a list of such arrays.
 
         With `return_confidence`, each result is the labels and their probabilities. `options` are
-        the fields of `labelling.Options`: `scale`, `overlap`, `smoothing` and `progress`.
+        the fields of `options.Options`, such as `scale`, `cluster` and `progress`.
         """
-        settings, results = Options(self.up_axis(up), **options), []
+        settings, results = self.check_options(Options(up, **options)), []
         for one in as_list(x):
             with reading(one, columns) as cloud:
-                classes, confidence = label_scene(self.forward, cloud, settings)
-            labels = self.codes.decode(classes)
+                classes, confidence = self.label(cloud, settings)
+            labels = self.decode(cloud, classes)
             results.append((labels, confidence) if return_confidence else labels)
         return results if is_many(x) else results[0]
+
+    @property
+    def labeller(self) -> Labeller | None:
+        """For a model that takes tiles, and not blocks."""
+        parts = self.network, self.preprocessing, self.variables, self.codes.known
+        return Labeller(*parts) if self.preprocessing.proportions else None
+
+    def check_options(self, options: Options) -> Options:
+        """Refuses those that this model cannot follow."""
+        if options.cluster and not self.preprocessing.proportions:
+            raise InputError("--cluster is for a model that takes tiles, such as the U-Net.")
+        return options
+
+    def label(self, cloud: Cloud, options: Options) -> Labels:
+        """Each point's class number and its probability."""
+        if labeller := self.labeller:
+            return label_cloud(labeller, cloud, options)
+        return label_blocks(self.forward, cloud, options)
+
+    def decode(self, cloud: Cloud, classes: np.ndarray) -> np.ndarray:
+        """The codes of these class numbers. Noise that the network did not see stays noise."""
+        codes, noise = self.codes.decode(classes), frames.noise(cloud) & (classes < 0)
+        if cloud.labels is not None and self.preprocessing.proportions:
+            codes[noise] = cloud.labels[noise]
+        return codes
 
     @classmethod
     def arrange(
@@ -70,9 +101,14 @@ class Segmenter(Model):
         return dataset
 
     @classmethod
-    def check_scoring(cls, preprocessing: Preprocessing, votes: int) -> None:
+    def check_scoring(cls, preprocessing: Preprocessing, votes: int, blocks: bool = False) -> None:
         if votes > 1:
-            raise InputError("eval.votes is for objects. Scenes blend overlapping blocks instead.")
+            raise InputError("eval.votes is for objects, and not for scenes.")
+        if blocks and preprocessing.proportions:
+            raise InputError(
+                "Block-level scores need a network that sees blocks, such as that of "
+                "--config=folder_hybrid. This one takes whole tiles."
+            )
 
     def check_whole(self) -> None:
         known = self.codes.known
@@ -92,20 +128,23 @@ class Segmenter(Model):
     def score(self, split: Split, options: Options | None = None) -> Scores:
         if isinstance(split, Source):
             return scoring.block_scores(self, split)
-        files = split.scenes if isinstance(split, BlockSource) else split
-        return scoring.scene_scores(self, files, options or Options(self.preprocessing.up))
+        files = split.scenes if isinstance(split, BlockSource | CropSource) else split
+        return scoring.scene_scores(self, files, options or AS_IN_TRAINING)
 
     def test(
         self, split: Split, description: str, settings: EvalKeys, options: Options | None = None
     ) -> Scores:
         """`blocks` adds `block_level` scores. Blocks that come without scenes get only those."""
-        options = options or Options(self.preprocessing.up)
+        options = options or AS_IN_TRAINING
+        self.check_scoring(self.preprocessing, settings.votes, settings.blocks)
         scores = self.score(split, options)
         if isinstance(split, Source):
             return self.with_protocol(scores, description, points=BLOCKS)
+        if isinstance(split, CropSource) or self.labeller:
+            return self.with_protocol(scores, description, points=SCENES)
         if settings.blocks:
             if not isinstance(split, BlockSource):
-                upright = dataclasses.replace(self.preprocessing, up=options.up)
+                upright = dataclasses.replace(self.preprocessing, up=self.up_axis(options.up))
                 split = cut_scenes(split, upright, self.codes, thin=False)
             scores["block_level"] = scoring.block_scores(self, split)
         labelling = {"overlap": options.overlap, "smoothing": options.smoothing}
@@ -118,26 +157,31 @@ class Segmenter(Model):
         up: str | None = None,
         columns: str = "",
         blocks: bool = False,
-        scale: float = Options.scale,
+        scale: float | None = None,
         overlap: int = Options.overlap,
         smoothing: bool = Options.smoothing,
     ) -> Scores:
-        options = Options(self.up_axis(up), scale, overlap, smoothing, progress=True)
-        if blocks and scale != 1:
+        options = Options(
+            up, scale, overlap, smoothing, progress=True, checked=isinstance(data, Path)
+        )
+        if blocks and scale not in (None, 1):
             raise InputError("--blocks needs scenes in the unit of training, with no --scale.")
         if isinstance(data, Dataset):
             return self.test(data.test, data.description, EvalKeys(blocks=blocks), options)
-        found = scoring.find(self, data, options.up, columns, trained_on.get("test_area", 6))
+        found = scoring.find(self, data, self.up_axis(up), columns, trained_on.get("test_area", 6))
         return self.test(*found, EvalKeys(blocks=blocks), options)
 
-    def pictures(self, split: Source | BlockSource, description: str) -> "dict[str, Figure]":
+    def pictures(
+        self, split: Source | BlockSource | CropSource, description: str
+    ) -> "dict[str, Figure]":
         """The first scenes, or the first blocks where there are no whole scenes."""
         from pcjax.plots.scenes import scene_figure
 
-        if isinstance(split, BlockSource):
+        if not isinstance(split, Source):
             clouds = ((file.name, file.read()) for file in split.scenes[:PICTURES])
             shown = (
-                (cloud, self.segment(cloud), name, self.preprocessing.up) for name, cloud in clouds
+                (cloud, self.segment(cloud, checked=False), name, self.preprocessing.up)
+                for name, cloud in clouds
             )
         else:
             batch, output = next(self.forward.over(split.subset(np.arange(len(split))[:PICTURES])))

@@ -1,7 +1,8 @@
 """Labelling scene files: where each copy goes, and the report on it."""
 
+import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,18 +10,23 @@ import numpy as np
 
 from pcjax.errors import InputError
 from pcjax.io import copies
+from pcjax.io.cloud import Cloud
 from pcjax.io.files import replacing
-from pcjax.io.formats import READERS, WRITERS, naming, read
+from pcjax.io.formats import READERS, WRITERS
 from pcjax.io.outputs import Outputs
 from pcjax.ops import metrics
 from pcjax.tasks.model import Found, Row
-from pcjax.tasks.segmentation.labelling import Options, label_scene
-from pcjax.tasks.segmentation.scoring import point_scores
+from pcjax.tasks.segmentation.finished import Finished
+from pcjax.tasks.segmentation.options import Options
+from pcjax.tasks.segmentation.scans import Scan, labelled_scans, neighbors
+from pcjax.tasks.segmentation.scoring import confusion_of, point_scores
+from pcjax.tasks.segmentation.tiles import Labels
 
 if TYPE_CHECKING:
     from pcjax.tasks.segmentation import Segmenter
 
 DEFAULT_FOLDER = Path("predictions")
+DRAWN_POINTS = 200_000  # of each part, at most
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +50,64 @@ def plan(found: Found, output: Path) -> list[Path]:
     return targets
 
 
-def _report(model: "Segmenter", classes: np.ndarray, labels: np.ndarray | None) -> Row:
-    counts = np.bincount(classes + 1, minlength=len(model.classes) + 1).tolist()
-    report: Row = {"points": len(classes), "non_finite": counts[0]}
-    report["classes"] = dict(zip(model.classes, counts[1:], strict=True))
-    if labels is not None and (truth := model.codes.encode(labels))[classes >= 0].max() >= 0:
-        return report | metrics.summary(point_scores(model.classes, [(truth, classes)]))
-    return report
+class Report:
+    """Sums up a scene as its parts pass by on their way to the copy."""
+
+    def __init__(self, model: "Segmenter", drawn: bool) -> None:
+        self.model, self._counts = model, np.zeros(len(model.classes) + 1, int)
+        self._confusions: list[np.ndarray] = []
+        self._sample: list[np.ndarray] | None = [] if drawn else None
+
+    def passing(self, parts: Iterable[tuple[Cloud, Labels]]) -> Iterator[copies.Part]:
+        """The parts, with codes for their class numbers."""
+        for cloud, (classes, confidence) in parts:
+            codes = self.model.decode(cloud, classes)
+            self._counts += np.bincount(classes + 1, minlength=len(self._counts))
+            if cloud.labels is not None and cloud.has_labels:
+                truth = self.model.codes.encode(cloud.labels)
+                self._confusions.append(confusion_of(self.model.classes, truth, classes))
+            if self._sample is not None:
+                self._keep_some(cloud, codes, np.flatnonzero(classes >= 0))
+            yield cloud, codes, confidence
+
+    def _keep_some(self, cloud: Cloud, codes: np.ndarray, seen: np.ndarray) -> None:
+        assert self._sample is not None
+        count = min(len(seen), DRAWN_POINTS // (1 + len(self._sample) // 8))
+        some = np.random.default_rng(0).choice(seen, count, replace=False)
+        colors = cloud.field("colors")[some] if cloud.has("colors") else np.zeros((count, 3))
+        truth = np.full(count, -1) if cloud.labels is None else cloud.labels[some]
+        self._sample.append(np.column_stack([cloud.points[some], colors, truth, codes[some]]))
+
+    def sample(self) -> tuple[Cloud, np.ndarray]:
+        """Some points of every part, and their predicted codes."""
+        table = np.concatenate(self._sample or [])
+        truth, codes = table[:, 6:].T.astype(int)
+        return Cloud(table[:, :3], {"colors": table[:, 3:6]}, truth), codes
+
+    def row(self) -> Row:
+        """The counts, and the scores if the scene has labels of its own."""
+        unseen, *counts = self._counts.tolist()
+        row: Row = {"points": unseen + sum(counts), "non_finite": unseen}
+        row["classes"] = dict(zip(self.model.classes, counts, strict=True))
+        if np.any(self._confusions):
+            row |= metrics.summary(point_scores(self.model.classes, self._confusions))
+        return row
+
+
+def _write(model: "Segmenter", scan: Scan, outputs: Outputs, picture: bool) -> Row:
+    report = Report(model, picture)
+    with outputs.writing(scan.target):
+        parts = report.passing(zip(scan.parts, scan.labels, strict=True))
+        fields = copies.write_copy(parts, scan.path, scan.target, scan.classification)
+    for usual, name in fields.items():
+        if name != usual:
+            log.info("%s has its own %s, so the new one is named %s", scan.path, usual, name)
+    if picture:
+        from pcjax.plots.scenes import scene_figure
+
+        with outputs.writing(image := Path(f"{scan.target}.png")), replacing(image) as scratch:
+            scene_figure(model, *report.sample(), scan.path.name, scan.up).savefig(scratch, dpi=100)
+    return {"path": str(scan.path), "output": str(scan.target), "fields": fields, **report.row()}
 
 
 def predict_files(
@@ -60,43 +117,45 @@ def predict_files(
     output: Path = DEFAULT_FOLDER,
     up: str | None = None,
     columns: str | None = None,
-    scale: float = Options.scale,
+    scale: float | None = None,
     overlap: int = Options.overlap,
     smoothing: bool = Options.smoothing,
+    cluster: str | None = None,
     classification: bool = False,
     picture: bool = False,
 ) -> Iterator[Row | InputError]:
     """Writes a copy of each file with a prediction and a confidence for each point."""
-    options = Options(model.up_axis(up), scale, overlap, smoothing, progress=True)
+    options = Options(up, scale, overlap, smoothing, cluster, progress=True)
+    model.check_options(options)
     targets = plan(found, output)
     for target in targets:
         for suffix in ("", ".png")[: 1 + picture]:
             outputs.check(Path(f"{target}{suffix}"))
-
-    def label(path: Path, target: Path) -> Row:
-        cloud = read(path, columns)
-        with naming(path):
-            copies.check_copy(cloud, path, target, model.codes.known, classification)
-            classes, confidence = label_scene(model.forward, cloud, options)
-        labels = model.codes.decode(classes)
-        with outputs.writing(target):
-            fields = copies.write_copy(cloud, path, target, labels, confidence, classification)
-        for usual, name in fields.items():
-            if name != usual:
-                log.info("%s has its own %s, so the new one is named %s", path, usual, name)
-        if picture:
-            from pcjax.plots.scenes import scene_figure
-
-            with outputs.writing(image := Path(f"{target}.png")), replacing(image) as scratch:
-                scene_figure(model, cloud, labels, path.name, options.up).savefig(scratch, dpi=100)
-        report = _report(model, classes, cloud.labels if cloud.has_labels else None)
-        return {"path": str(path), "output": str(target), "fields": fields, **report}
-
-    for (path, _), target in zip(found, targets, strict=True):
+    paths = [path for path, _ in found]
+    scans = [
+        Scan(path, target, columns, classification)
+        for path, target in zip(paths, targets, strict=True)
+    ]
+    near = neighbors(model, paths, options)
+    job = dataclasses.replace(options, cluster=None), columns, classification, picture
+    finished = Finished(
+        model, job, targets, [[paths[n], *(paths[m] for m in near[n])] for n in range(len(paths))]
+    )
+    if finished.rows:
+        log.info("An earlier run finished %d of the %d files", len(finished.rows), len(scans))
+    yield from finished.rows.values()
+    wanted = [number for number in range(len(scans)) if number not in finished.rows]
+    for number, scan in zip(
+        wanted, labelled_scans(model, scans, wanted, near, options), strict=True
+    ):
         try:
-            yield label(path, target)
+            if isinstance(scan, InputError):
+                raise scan
+            finished.add(number, row := _write(model, scan, outputs, picture))
+            yield row
         except InputError as error:
             yield error
+    finished.forget()
 
 
 def describe(model: "Segmenter", row: Row) -> str:

@@ -10,28 +10,30 @@ from pcjax.datasets.batch import Source
 from pcjax.datasets.loading import load_dataset, recognize
 from pcjax.datasets.scenes import folder, s3dis
 from pcjax.datasets.scenes.block_source import BlockSource
+from pcjax.datasets.scenes.crop_source import CropSource
 from pcjax.datasets.scenes.survey import SceneFile, read_labelled
 from pcjax.errors import InputError
 from pcjax.io.formats import naming
 from pcjax.ops import metrics
-from pcjax.tasks.segmentation.labelling import Options, label_scene
+from pcjax.tasks.segmentation.options import Options
 
 if TYPE_CHECKING:
     from pcjax.tasks.segmentation import Segmenter
 
-type Split = Source | BlockSource | Sequence[SceneFile]
+type Split = Source | BlockSource | CropSource | Sequence[SceneFile]
 
 UNSEEN = "(not in training)"  # the class of all label codes that the model cannot give
 
 
-def point_scores(
-    classes: Sequence[str], pairs: Iterable[tuple[np.ndarray, np.ndarray]]
-) -> metrics.Scores:
-    """From pairs of true and predicted class numbers. Points with -1 in either are not counted."""
-    confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
-    for truth, predicted in pairs:
-        counted = (truth >= 0) & (predicted >= 0)
-        confusion += metrics.confusion_matrix(truth[counted], predicted[counted], len(confusion))
+def confusion_of(classes: Sequence[str], truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """From class numbers, with a last row for `UNSEEN`. A point with -1 is not counted."""
+    counted = (truth >= 0) & (predicted >= 0)
+    return metrics.confusion_matrix(truth[counted], predicted[counted], len(classes) + 1)
+
+
+def point_scores(classes: Sequence[str], parts: Iterable[np.ndarray]) -> metrics.Scores:
+    """From the `confusion_of` each part of the data."""
+    confusion = sum(parts, np.zeros((len(classes) + 1,) * 2, np.int64))
     if not confusion.any():
         raise InputError("There is no point to score: every label is ignored.")
     if confusion[-1].any():
@@ -42,7 +44,8 @@ def point_scores(
 def block_scores(model: "Segmenter", source: Source | BlockSource) -> metrics.Scores:
     """On the sampled points of each block."""
     outputs = model.forward.over(source)
-    return point_scores(model.classes, ((b.labels, out.logits.argmax(-1)) for b, out in outputs))
+    parts = (confusion_of(model.classes, b.labels, out.logits.argmax(-1)) for b, out in outputs)
+    return point_scores(model.classes, parts)
 
 
 def scene_scores(
@@ -50,11 +53,12 @@ def scene_scores(
 ) -> metrics.Scores:
     """On all points of each scene, labelled as in prediction."""
 
-    def labelled(file: SceneFile) -> tuple[np.ndarray, np.ndarray]:
+    def labelled(file: SceneFile) -> np.ndarray:
         cloud = read_labelled(file)
         assert cloud.labels is not None
         with naming(file.paths[0]):
-            return model.codes.encode(cloud.labels), label_scene(model.forward, cloud, options)[0]
+            found = model.label(cloud, options).classes
+        return confusion_of(model.classes, model.codes.encode(cloud.labels), found)
 
     return point_scores(model.classes, map(labelled, files))
 

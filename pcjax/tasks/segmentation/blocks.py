@@ -1,13 +1,11 @@
-"""A label for every point of a scene: overlapping blocks are streamed, blended and smoothed."""
+"""Labels from a network that sees blocks: overlapping ones are blended and smoothed."""
 
-import dataclasses
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tqdm.auto
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from pcjax.datasets.scenes.block_source import block_batch
 from pcjax.datasets.scenes.codes import IGNORED
@@ -17,37 +15,20 @@ from pcjax.geometry.preprocessing import Blocks
 from pcjax.io.cloud import Cloud
 from pcjax.runtime.allocator import release_freed_memory
 from pcjax.tasks.forward import Forward
+from pcjax.tasks.segmentation.options import Options
+from pcjax.tasks.segmentation.tiles import Labels
 
-MAX_OVERLAP = 16
 EDGE_WEIGHT = 0.1  # of a block's vote at its edge; at its centre the weight is 1 more
 SMOOTHING_SIDE, SMOOTHING_SHIFTS = 0.1, (0.07, 0.4, 0.73)  # in the network's unit; in sides
 MANY_POINTS, FEW_VOXELS, FEW_PER_BLOCK = 1000, 8, 4  # A scene like that is in another unit.
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """How a scene is labelled."""
-
-    up: str
-    scale: float = 1.0  # multiplies the coordinates, to give them the unit of training
-    overlap: int = 2  # the number of staggered tilings
-    smoothing: bool = True
-    progress: bool = False
-
-    def __post_init__(self) -> None:
-        if not 0 < self.scale < math.inf:
-            raise InputError(f"scale must be positive, not {self.scale}.")
-        if self.overlap not in range(1, MAX_OVERLAP + 1):
-            raise InputError(f"overlap must be from 1 to {MAX_OVERLAP}, not {self.overlap}.")
-
-
-def label_scene(
-    forward: Forward, cloud: Cloud, options: Options
-) -> tuple[Int[np.ndarray, " points"], Float[np.ndarray, " points"]]:
-    """Each point's class number and its probability; `IGNORED` and 0 if it is NaN or withheld."""
+def label_blocks(forward: Forward, cloud: Cloud, options: Options) -> Labels:
+    """A point that is NaN or withheld gets `IGNORED` and 0."""
     blocks = forward.preprocessing.blocks
     assert blocks is not None
-    prepared = scene.prepare(cloud, forward.preprocessing, options.up, True, options.scale)
+    up, scale = options.up or forward.preprocessing.up, options.scale or 1
+    prepared = scene.prepare(cloud, forward.preprocessing, up, True, scale)
     corners = grid.covering_corners(prepared.rows, prepared.extent, blocks.size, options.overlap)
     _check_unit(prepared, len(corners) / options.overlap, blocks)
     release_freed_memory()
@@ -60,7 +41,9 @@ def label_scene(
         classes[:-1][values > best] = number
         np.maximum(best, values, out=best)
     classes[-1] = IGNORED  # Row -1 stands for the points that are not finite.
-    return classes[prepared.row_of], np.append(best.clip(max=1), np.float32(0))[prepared.row_of]
+    return Labels(
+        classes[prepared.row_of], np.append(best.clip(max=1), np.float32(0))[prepared.row_of]
+    )
 
 
 def _check_unit(prepared: scene.Scene, tiles: float, blocks: Blocks) -> None:
