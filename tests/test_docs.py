@@ -33,7 +33,8 @@ def test_page(page, tmp_path, monkeypatch):
     assert set(re.findall(r"--config=(?:configs/)?(?!my_)([a-z0-9_]+)", text)) <= set(
         bundled_configs()
     )
-    assert set(re.findall(r"--config\.([a-z_.]+)=", text)) <= KEYS
+    # The keys under `loss.extra` and `augment.extra` are the user's own.
+    assert set(re.findall(r"--config\.(\w+\.extra(?=\.)|[a-z_.]+(?==))", text)) <= KEYS
     assert set(re.findall(r"`((?:data|train|loss|eval|augment)\.(?!csv)[a-z_]+)", text)) <= KEYS
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
