@@ -1,11 +1,12 @@
 """How much work is done at a time: the only place where the operators ask for the back end."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import PyTree
 
 
 class Sizes(NamedTuple):
@@ -81,7 +82,7 @@ def pieces_per_cloud(points: int) -> int:
 
 
 def scan_clouds[Terms, Outputs](
-    function: Callable[..., tuple[Terms, Outputs]], *batched: Any
+    function: Callable[..., tuple[Terms, Outputs]], *batched: PyTree
 ) -> tuple[Terms, Outputs]:
     """Calls `function` on each cloud. Its first results are summed, its second stacked."""
     clouds, points = batched[0].shape[:2]
@@ -89,13 +90,13 @@ def scan_clouds[Terms, Outputs](
     if per_turn > 1:
         batched = jax.tree.map(lambda x: x.reshape(-1, per_turn, *x.shape[1:]), batched)
 
-    def turn(inputs: Any) -> tuple[Terms, Outputs]:
+    def turn(inputs: PyTree) -> tuple[Terms, Outputs]:
         if per_turn == 1:
             return function(*inputs)
         terms, outputs = jax.vmap(function)(*inputs)
         return jax.tree.map(lambda term: term.sum(0), terms), outputs
 
-    def accumulate(totals: Terms, inputs: Any) -> tuple[Terms, Outputs]:
+    def accumulate(totals: Terms, inputs: PyTree) -> tuple[Terms, Outputs]:
         terms, outputs = turn(inputs)
         return jax.tree.map(jnp.add, totals, terms), outputs
 
@@ -107,7 +108,7 @@ def scan_clouds[Terms, Outputs](
     return totals, outputs
 
 
-def map_clouds[Outputs](function: Callable[..., Outputs], *batched: Any) -> Outputs:
+def map_clouds[Outputs](function: Callable[..., Outputs], *batched: PyTree) -> Outputs:
     """`jax.vmap(function)(*batched)`, with few clouds in flight at a time."""
     return scan_clouds(lambda *cloud: ((), function(*cloud)), *batched)[1]
 

@@ -6,11 +6,11 @@ All processes must call these functions in the same order, because each call wai
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jaxtyping import PyTree
 
 from pcjax.errors import InputError
 
@@ -40,7 +40,7 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def gather(value: Any) -> list[Any]:
+def gather(value: PyTree) -> list[PyTree]:
     """Each process's value, in the order of the processes. It must be fit for JSON."""
     if jax.process_count() == 1:
         return [value]
@@ -50,7 +50,7 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(row.tobytes()) for row in texts]
 
 
-def from_leader(arrays: Any) -> Any:
+def from_leader(arrays: PyTree) -> PyTree:
     """The leader's tree of arrays. The other processes pass one of the same shapes."""
     return arrays if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(arrays)
 

@@ -11,17 +11,19 @@ import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jaxtyping import PyTree
 
 from pcjax.errors import InputError
 
 AXIS = "devices"
 SPLIT_KERNEL = "split_kernel"
 DEVICE_FILES = Path("/dev")
+
+type Groups[Leaf] = tuple[list[Leaf], ...]  # a state's copied leaves, then its split ones
 
 log = logging.getLogger(__name__)
 
@@ -68,27 +70,27 @@ def _sharding(*axes: str) -> jax.NamedSharding:
     )
 
 
-def replicate(tree: Any) -> Any:
+def replicate(tree: PyTree) -> PyTree:
     """A copy on every device, which `parallel_map` takes without a transfer."""
     return jax.device_put(tree, _sharding())
 
 
-def split_leaves(tree: Any) -> Any:
+def split_leaves(tree: PyTree) -> PyTree:
     """Which arrays of a state the devices share by rows. Rows that do not divide are copied."""
 
-    def is_split(path: Any, leaf: Any) -> bool:
+    def is_split(path: jax.tree_util.KeyPath, leaf: np.ndarray) -> bool:
         named = getattr(path[-1], "key", None) == SPLIT_KERNEL
         return named and len(leaf) % jax.device_count() == 0
 
     return jax.tree.map_with_path(is_split, tree)
 
 
-def to_host(tree: Any) -> Any:
+def to_host(tree: PyTree) -> PyTree:
     """NumPy copies, which outlive the donation of the device buffers."""
     return jax.tree.map(np.array, jax.device_get(tree))
 
 
-def _split(batch: Any) -> Any:
+def _split(batch: PyTree) -> PyTree:
     devices = jax.local_device_count()
     return jax.tree.map(lambda x: x.reshape(devices, len(x) // devices, *x.shape[1:]), batch)
 
@@ -96,15 +98,15 @@ def _split(batch: Any) -> Any:
 class DeviceState:
     """A state on the devices, which steps replace in its own buffers."""
 
-    def __init__(self, state: Any) -> None:
+    def __init__(self, state: PyTree) -> None:
         self._unflatten = functools.partial(jax.tree.unflatten, jax.tree.structure(state))
         self._axes = tuple(0 if split else None for split in jax.tree.leaves(split_leaves(state)))
         self.put(state)
 
-    def put(self, state: Any) -> None:
+    def put(self, state: PyTree) -> None:
         """Replaces the state with one of the same shapes."""
 
-        def place(leaf: Any, axis: int | None) -> Any:
+        def place(leaf: np.ndarray, axis: int | None) -> jax.Array:
             if axis is None:
                 return replicate(leaf)
             rows = np.split(leaf, jax.process_count())[jax.process_index()]
@@ -112,22 +114,24 @@ class DeviceState:
 
         self._groups = self._group(list(map(place, jax.tree.leaves(state), self._axes)))
 
-    def _group(self, leaves: list[Any]) -> tuple[list[Any], ...]:
+    def _group[Leaf](self, leaves: list[Leaf]) -> Groups[Leaf]:
         """Copied leaves, then split ones. An axis for each leaf would slow every call of pmap."""
         pairs = list(zip(leaves, self._axes, strict=True))
         return tuple([leaf for leaf, axis in pairs if axis == wanted] for wanted in (None, 0))
 
-    def _ungroup(self, groups: tuple[list[Any], ...]) -> Any:
+    def _ungroup[Leaf](self, groups: Groups[Leaf]) -> PyTree:
         copied, split = map(iter, groups)
         return self._unflatten([next(copied if axis is None else split) for axis in self._axes])
 
-    def compile(self, step: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    def compile(
+        self, step: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
+    ) -> Callable[[PyTree], PyTree]:
         """From `step(state, share of the batch) -> (state, report)` to `run(batch) -> report`.
 
         The report must be the same on all devices. A run returns before its work is done.
         """
 
-        def flat_step(groups: Any, batch: Any) -> Any:
+        def flat_step(groups: Groups[jax.Array], batch: PyTree) -> tuple[Groups[jax.Array], PyTree]:
             state, report = step(self._ungroup(groups), batch)
             return self._group(jax.tree.leaves(state)), report
 
@@ -140,16 +144,16 @@ class DeviceState:
             donate_argnums=0,
         )
 
-        def run(batch: Any) -> Any:
+        def run(batch: PyTree) -> PyTree:
             self._groups, report = mapped(self._groups, _split(batch))
             return report
 
         return run
 
-    def to_host(self) -> Any:
+    def to_host(self) -> PyTree:
         """A NumPy copy with no device axis. All processes must call this together."""
 
-        def join(leaf: Any) -> Any:
+        def join(leaf: np.ndarray) -> np.ndarray:
             if jax.process_count() > 1:
                 leaf = multihost_utils.process_allgather(leaf, tiled=True)
             return leaf.reshape(-1, *leaf.shape[2:])
@@ -158,14 +162,16 @@ class DeviceState:
         return self._ungroup((copied, list(map(join, split))))
 
 
-def parallel_map(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Callable[[], Any]]:
+def parallel_map(
+    function: Callable[[PyTree, PyTree], PyTree],
+) -> Callable[[PyTree, PyTree], Callable[[], PyTree]]:
     """Compiles `function(shared, share of the batch)`, whose results have a row per example.
 
     A call starts the work and returns at once, with a function that waits for the results.
     """
     mapped = jax.pmap(function, AXIS, in_axes=(None, 0), devices=jax.local_devices())
 
-    def start(shared: Any, batch: Any) -> Callable[[], Any]:
+    def start(shared: PyTree, batch: PyTree) -> Callable[[], PyTree]:
         results = mapped(shared, _split(batch))
         return lambda: jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), to_host(results))
 
