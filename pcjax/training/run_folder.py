@@ -41,6 +41,14 @@ class Record(NamedTuple):
     code: Mapping[str, str] = {}  # a digest of each of the user's modules
 
 
+def _version(library: str) -> str | None:
+    """None if it is not installed, as when pcjax runs from a checkout."""
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def as_json(config: ConfigDict) -> dict[str, Any]:
     """The config as it is recorded, with paths that hold from any folder."""
     values = json.loads(json.dumps(config.to_dict()))
@@ -177,11 +185,10 @@ def claim(folder: Path, record: Record, examples: int, allow_changed_code: bool)
                     )
             if stored != record:
                 (folder / "results.json").unlink(missing_ok=True)  # They would be out of date.
-                versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
                 content = {
                     "format_version": FORMAT_VERSION,
                     **record._asdict(),
-                    "versions": versions,
+                    "versions": {name: _version(name) for name in LIBRARIES},
                 }
                 write_json(folder / "config.json", content)
                 note_written(folder / "config.json")

@@ -20,7 +20,7 @@ import pcjax
 from pcjax.runtime import parallel
 from pcjax.tasks.classification import Classifier
 from pcjax.tasks.model import load_data
-from pcjax.training import stepper
+from pcjax.training import run_folder, stepper
 from pcjax.training.metrics_log import read_rows
 
 SETTINGS = {
@@ -153,6 +153,14 @@ def test_another_experiment_or_process_is_refused(finished, tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
     with pytest.raises(pcjax.InputError, match="not a run folder"):
         pcjax.train(tiny_pointnet(), tmp_path)
+
+
+def test_a_run_starts_from_a_checkout_that_is_not_installed(tmp_path, monkeypatch):
+    monkeypatch.setattr(run_folder, "LIBRARIES", ("jax", "not-installed"))
+    record = run_folder.Record(run_folder.as_json(tiny_pointnet()), "0", None, {})
+    with run_folder.claim(tmp_path, record, 64, False):
+        versions = json.loads((tmp_path / "config.json").read_text())["versions"]
+    assert versions == {"jax": jax.__version__, "not-installed": None}
 
 
 def test_a_failed_save_keeps_the_checkpoint_before_it(finished, tmp_path):
