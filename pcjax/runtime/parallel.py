@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import PyTree
@@ -95,6 +96,19 @@ def _split(batch: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x.reshape(devices, len(x) // devices, *x.shape[1:]), batch)
 
 
+def _ignoring_empty(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`function`, reading no empty input, such as the features of plain xyz.
+
+    JAX 0.11.2 crashes when it compiles a program for several devices that reads one.
+    """
+
+    @functools.wraps(function)
+    def call(*inputs: PyTree) -> PyTree:
+        return function(*jax.tree.map(lambda x: x if x.size else jnp.zeros_like(x), inputs))
+
+    return call
+
+
 class DeviceState:
     """A state on the devices, which steps replace in its own buffers."""
 
@@ -136,7 +150,7 @@ class DeviceState:
             return self._group(jax.tree.leaves(state)), report
 
         mapped = jax.pmap(
-            flat_step,
+            _ignoring_empty(flat_step),
             AXIS,
             in_axes=((None, 0), 0),
             out_axes=((None, 0), None),
@@ -169,7 +183,9 @@ def parallel_map(
 
     A call starts the work and returns at once, with a function that waits for the results.
     """
-    mapped = jax.pmap(function, AXIS, in_axes=(None, 0), devices=jax.local_devices())
+    mapped = jax.pmap(
+        _ignoring_empty(function), AXIS, in_axes=(None, 0), devices=jax.local_devices()
+    )
 
     def start(shared: PyTree, batch: PyTree) -> Callable[[], PyTree]:
         results = mapped(shared, _split(batch))
