@@ -17,9 +17,10 @@ test: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
+# Without bytecode, each process would compile JAX anew wherever Python may not write its own.
 $(INSTALLED): pyproject.toml | $(UV)
 	test -e $@ || $(UV) venv --quiet --clear --seed --python $(PYTHON) $(VENV)
-	$(UV) pip install --quiet --python $(BIN)/python --editable ".[dev]"
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
 	touch $@
 
 # Outside this folder, because pyenv's `python3` fails here if it lacks the version named above.
