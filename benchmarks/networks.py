@@ -1,16 +1,19 @@
 """Training and inference beside PyTorch, each contender in a process of its own.
 
-python benchmarks/networks.py [NETWORK...] [--data SHAPES.npy] [--data FOLDER_OF_ROOMS]
+python benchmarks/networks.py [NETWORK...] [--data SHAPES.npy] [--data ROOMS] [--form FORM]
 
+Each --form, such as --form=compiled,graph, is one PyTorch contender, in place of the usual ones.
 Both sides use float32. On a GPU, products use TF32 unless JAX_DEFAULT_MATMUL_PRECISION=highest.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +24,7 @@ import numpy as np
 from timing import median_seconds, print_header, print_row, run_child
 
 from pcjax import runtime
+from pcjax.runtime import parallel
 
 # "reuse" gives PyTorch the allocator setting that the pcjax command uses.
 COMPILED = ("eager", "compiled", "compiled, reuse")
@@ -31,6 +35,7 @@ ON_GPU = {
     COMPILED: ("eager", "compiled, graph", "compiled, graph, products"),
     EAGER: ("eager", "compiled, graph"),
 }
+FORM_WORDS = {"eager", "compiled", "reuse", "graph", "products"}
 GPU_STEPS = 20  # times as many as on a CPU
 
 
@@ -66,6 +71,7 @@ CASES = {
 }
 
 
+@functools.cache
 def matmul_rate():
     """Multiply-adds a second on all devices, in the float32 product of the best of a few sizes."""
 
@@ -79,7 +85,7 @@ def matmul_rate():
     return max(map(rate, (256, 512, 1024, 4096) if jax.default_backend() == "cpu" else (16384,)))
 
 
-def compare(name, case, data, rate):
+def compare(name, case, data, forms):
     if jax.default_backend() != "cpu":
         case = case._replace(steps=GPU_STEPS * case.steps, forms=ON_GPU[case.forms])
     if name.endswith("_segment"):
@@ -92,7 +98,7 @@ def compare(name, case, data, rate):
     with tempfile.TemporaryDirectory() as scratch:
         np.save(path := Path(scratch) / "rows.npy", rows)
         worker, ours = Path(__file__).with_name("contenders.py"), None
-        for form in ("pcjax", *case.forms):
+        for form in ("pcjax", *(forms or case.forms)):
             words = form, name, case.config, path, case.batch_size, case.steps
             output, _, gigabytes = run_child(sys.executable, worker, *words)
             training, inference, step = json.loads(output)
@@ -104,25 +110,31 @@ def compare(name, case, data, rate):
             )
             ours = ours or speeds
     if case.multiply_adds:
+        rate = matmul_rate()
         limits = {key: rate / (count * case.points) for key, count in case.multiply_adds.items()}
-        print_row(
-            "matmul limit", *(f"{v:.1f} ({ours[k] / v:.0%})" for k, v in limits.items()), "", ""
-        )
+        cells = [f"{limit:.1f} ({ours[key] / limit:.0%})" for key, limit in limits.items()]
+        print_row(f"matmul limit, at {2 * rate / 1e9:.0f} GFLOP/s", *cells, "", "")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(CASES))
     parser.add_argument("--data", type=Path, action="append", default=[])
+    parser.add_argument("--form", action="append", default=[], help=", ".join(sorted(FORM_WORDS)))
     args = parser.parse_args()
     if wrong := [path for path in args.data if not path.exists()] + [*{*args.networks} - {*CASES}]:
         parser.error(f"there is no {wrong[0]}")
+    words = {word.strip() for form in args.form for word in form.split(",")}
+    if wrong := words - FORM_WORDS:
+        parser.error(f"there is no form {min(wrong)}")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders need the GPU too.
     runtime.configure()
-    rate = matmul_rate()
-    print(f"{jax.devices()[0].device_kind}: {2 * rate / 1e9:.0f} GFLOP/s in plain products")
+    if "graph" in words and jax.default_backend() == "cpu":
+        parser.error("the form graph needs a GPU")
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "torch"))
+    print(f"{parallel.describe_devices()}, {versions}")
     for name in args.networks or CASES:
-        compare(name, CASES[name], args.data, rate)
+        compare(name, CASES[name], args.data, args.form)
 
 
 if __name__ == "__main__":
