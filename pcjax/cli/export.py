@@ -1,4 +1,4 @@
-"""Writes a StableHLO model that runs without pcjax.
+"""Writes a model that runs without pcjax: ONNX if FILE ends in .onnx, and otherwise StableHLO.
 
 usage: pcjax export --model=RUN --output=FILE
 """
@@ -11,10 +11,15 @@ FLAGS = (*flags.MODEL, flags.Flag("output", Path, "the file to write", True), fl
 
 
 def run(given: flags.Given, words: list[str]) -> int:
-    from pcjax.export import stablehlo
+    from pcjax.export import onnx, stablehlo
 
     flags.only_paths(words, least=0)
     outputs, output = saved_model.outputs(given), given["output"]
+    if output.suffix.lower() == ".onnx":
+        with outputs.writing(output):
+            onnx.export(saved_model.load(given, 1), output)
+        print(f"{output}, with its classes and input layout in its metadata")
+        return 0
     details = stablehlo.details_path(output)
     for path in (output, details):
         outputs.check(path)

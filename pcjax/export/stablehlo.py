@@ -1,6 +1,5 @@
 """A model as StableHLO, which runs with JAX alone."""
 
-import dataclasses
 from pathlib import Path
 
 import jax
@@ -10,7 +9,7 @@ from jax import lax
 
 from pcjax import models
 from pcjax.datasets.batch import Batch, Source
-from pcjax.errors import InputError
+from pcjax.export import contract
 from pcjax.geometry.preprocessing import width
 from pcjax.io.files import replacing, write_json
 from pcjax.ops.search import MAX_PAIRS
@@ -32,7 +31,7 @@ def export(model: Model, path: str | Path) -> None:
     file is kept only if it agrees with the model.
     """
     path, settings, network = Path(path), model.preprocessing, model.network
-    most, channels = settings.num_points, 3 + width(settings.fields)
+    most, channels = settings.num_points, contract.channels(model)
 
     def apply(rows: jax.Array, mask: jax.Array | None = None) -> models.calling.Applied:
         batch = Batch(rows[..., :3], rows[..., 3:], mask, None, None)
@@ -76,17 +75,7 @@ def export(model: Model, path: str | Path) -> None:
         scratch.write_bytes(exported.serialize())
         reloaded = jax.export.deserialize(bytearray(scratch.read_bytes()))
         _check(model, reloaded, (3, most if fixed else most // 2 + 1, channels))
-    details = {
-        "classes": model.classes,
-        **({"codes": model.codes.known} if model.codes else {}),
-        "input": {
-            "shape": ["batch", points, channels],
-            "most_points": most if searches else None,
-            "channels": ["xyz", *settings.fields],
-        },
-        "preprocessing": dataclasses.asdict(settings),
-    }
-    write_json(details_path(path), details)
+    write_json(details_path(path), contract.details(model, points, most if searches else None))
 
 
 def _check(model: Model, exported: jax.export.Exported, shape: tuple[int, int, int]) -> None:
@@ -95,9 +84,4 @@ def _check(model: Model, exported: jax.export.Exported, shape: tuple[int, int, i
     prepared = np.asarray(jax.jit(model.preprocessing.normalize)(rows))
     with jax.default_matmul_precision("highest"):
         expected = model.forward(Source.of(prepared, np.zeros(len(rows)))).logits
-    error = np.abs(np.asarray(exported.call(rows)) - expected).max()
-    tolerance = 5e-2 if model.architecture.get("dtype") == "bfloat16" else 2e-3
-    if not error <= tolerance * max(np.abs(expected).max(), 1):
-        raise InputError(
-            f"The export's logits differ from the model's by {error:.2g}. Not written."
-        )
+    contract.check_error(model, np.abs(np.asarray(exported.call(rows)) - expected).max(), expected)

@@ -49,10 +49,13 @@ ACCELERATOR = Sizes(
     loops_are_cheap=False,
 )
 
+# `with using(sizes):` traces for another runtime. JAX keeps such traces apart from its others.
+using = jax.make_user_context(None)
+
 
 def sizes() -> Sizes:
-    """Those of JAX's default back end."""
-    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    """Those of JAX's default back end, unless `using` has set others."""
+    return using.value or (CPU if jax.default_backend() == "cpu" else ACCELERATOR)
 
 
 def clouds_per_turn(clouds: int, points: int, bits: int = 1) -> int:
