@@ -56,14 +56,19 @@ def run_script(folder, *words, programs, **variables):
 def test_slurm_numbers_its_processes_and_requeues_only_after_sigterm(tmp_path, status):
     programs = {
         "scontrol": '[ "$1" = show ] && printf "a1\\na2\\n" || echo "$@"',
-        "srun": 'SLURM_PROCID=0 "$@"; SLURM_PROCID=1 "$@"',
+        "srun": 'echo "$1"; shift; SLURM_PROCID=0 "$@"; SLURM_PROCID=1 "$@"',
         "pcjax": f'printf "%s;" "$@"; echo; exit {status}',
     }
     job = {"SLURM_JOB_NODELIST": "a[1-2]", "SLURM_JOB_ID": "10007", "SLURM_NTASKS": "2"}
+    job["SLURM_CPUS_PER_TASK"] = "12"
     done = run_script(tmp_path, LAUNCH / "slurm", "--workdir=a $b", programs=programs, **job)
     started = "train;--coordinator=a1:20007;--processes=2;--process={};--workdir=a $b;"
     requeued = ["requeue 10007"] * (status == 143)
-    assert done.stdout.splitlines() == [started.format(0), started.format(1), *requeued]
+    assert done.stdout.splitlines() == [
+        "--cpus-per-task=12",
+        *map(started.format, (0, 1)),
+        *requeued,
+    ]
     assert done.returncode == status
 
 
