@@ -1,19 +1,21 @@
 """What training and prediction become on an H100, found by compiling them with no GPU.
 
-python benchmarks/gpu_compile.py [CONFIG...] [--json]
+python benchmarks/gpu_compile.py [CONFIG...] [--data=FOLDER] [--json]
 
 These are counts, not times. Autotuning is off, so a real card may multiply with other kernels.
-It fails if any program has a loop of unknown length, on each turn of which the host would wait.
+It fails if a training step is over its limit of launches or memory, or if any program has a loop
+of unknown length, on each turn of which the host would wait.
 """
 
 import argparse
+import dataclasses
 import functools
+import importlib.util
 import json
 import re
 import tempfile
 from collections import Counter
 from pathlib import Path
-from unittest import mock
 
 import jax
 import numpy as np
@@ -21,14 +23,26 @@ from jax.experimental import topologies
 from timing import print_header, print_row
 
 import pcjax
-from pcjax.data.batch import Batch
-from pcjax.data.preprocessing import Blocks, Preprocessing
-from pcjax.models import build_network
+from pcjax import models
+from pcjax.config import base_config
+from pcjax.datasets.batch import training_batch
+from pcjax.ops import looping
+from pcjax.tasks.model import load_data
+from pcjax.training.recipe import Recipe
 from pcjax.training.state import initial_state
-from pcjax.training.step import Recipe, train_step
+from pcjax.training.step import train_step
+from pcjax.training.stepper import Stepper
 
-CONFIGS = "modelnet_center modelnet_pointwise modelnet_hybrid s3dis_pointwise s3dis_hybrid".split()
-PAIRS_PER_POINT = 192  # about the capacity that training picks for full blocks of S3DIS
+MOST_LAUNCHES = {
+    "modelnet_center": 600,
+    "modelnet_pointwise": 600,
+    "modelnet_hybrid": 600,
+    "s3dis_pointwise": 600,
+    "s3dis_hybrid": 600,
+}
+MOST_GB = 12  # what JAX takes of a T4
+# For each data set: the synthetic one that stands in for it, its examples, and the real classes.
+STAND_INS = {"modelnet40": ("synthetic", 64, 40), "s3dis": ("synthetic_rooms", 2, 13)}
 H100 = """platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" gpu_device_info {
   cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES } core_count: 132
   fpus_per_core: 128 clock_rate_ghz: 1.98 threads_per_warp: 32 threads_per_block_limit: 1024
@@ -86,53 +100,78 @@ def measure(function, *arguments, **options):
         compiled = lowered.compile({"xla_gpu_autotune_level": 0, "xla_dump_to": folder})
         thunks = next(Path(folder).glob("*thunk_metadata.txt")).read_text()
     counts = count(compiled.as_text(), Counter(re.findall(r'annotation: "(.*)"', thunks)))
-    return {**counts, "temporary_gb": round(compiled.memory_analysis().temp_size_in_bytes / 1e9, 2)}
+    memory = compiled.memory_analysis()
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return {**counts, "memory_gb": round((held + memory.temp_size_in_bytes) / 1e9, 2)}
 
 
-def measure_config(name):
-    config = pcjax.load_config(name)
-    clouds, points = config.train.batch_size, config.data.num_points
-    scenes = "block_size" in config.data
-    batch = Batch(
-        np.zeros((clouds, points, 3), "f4"),
-        np.zeros((clouds, points, 6 * scenes), "f4"),
-        np.ones((clouds, points), bool) if scenes else None,
-        np.zeros((clouds, points) if scenes else clouds, "i4"),
-        np.zeros(clouds, "i4"),
-    )
-    network = build_network(config.model.to_dict(), 13 if scenes else 40)
-    preprocessing = Preprocessing(points, "z", blocks=Blocks(1.0, 0.03) if scenes else None)
-    recipe, capacity = (
-        Recipe(config, network, preprocessing, 1000),
-        clouds * points * PAIRS_PER_POINT,
-    )
-    state = jax.eval_shape(lambda batch: initial_state(network, recipe.optimizer, batch, 0), batch)
+def load(name, folder):
+    """A config and its data. With no folder, a benchmark's data is synthetic."""
+    config = pcjax.load_config(name, {"data.dir": folder} if folder else {})
+    if config.data.dir or config.data.name not in STAND_INS:
+        return config, load_data(config.data.to_dict(), config.seed)
+    stand_in, examples, classes = STAND_INS[config.data.name]
+    known = base_config(stand_in).data
+    data = {key: value for key, value in config.data.to_dict().items() if key in known}
+    dataset = load_data({**data, "name": stand_in, "examples": examples}, config.seed)
+    return config, dataclasses.replace(dataset, classes=tuple(map(str, range(classes))))
+
+
+def measure_config(name, folder=None):
+    config, dataset = load(name, folder)
+    recipe = Recipe.of(config, dataset)
+    batch = training_batch(dataset.train, config.seed, 0, config.train.batch_size)
+    shapes = jax.eval_shape(functools.partial(initial_state, recipe), batch)
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    capacity = Stepper(recipe, dataset.train, state, 0).capacity  # as a run would choose it
+
+    def predict(variables, batch):
+        return models.apply(recipe.network, variables, batch, None, models.Context(capacity)).output
+
     whole = jax.tree.map(lambda _: False, state.params)
     step = functools.partial(train_step, recipe, capacity, None, whole)
-    training = measure(step, state, batch, donate_argnums=0)
-    predict = functools.partial(network.apply, capacity=capacity)
-    return {"config": name, **training, "prediction": measure(predict, state.variables, batch)}
+    with looping.using(looping.ACCELERATOR):
+        training = measure(step, state, batch, donate_argnums=0)
+        prediction = measure(predict, state.variables, batch)
+    sizes = {"batch": list(batch.points.shape[:2]), "capacity": capacity}
+    return {"config": name, **sizes, **training, "prediction": prediction}
+
+
+def faults(row):
+    """The limits that a config's row breaks. A config that is not listed may launch any number."""
+    name = row["config"]
+    if row["unknown_loops"] or row["prediction"]["unknown_loops"]:
+        yield f"{name} has a loop of unknown length."
+    if row["launches"] > (most := MOST_LAUNCHES.get(Path(name).stem, np.inf)):
+        yield f"{name} has {row['launches']:,} launches a step. The limit is {most:,}."
+    if row["memory_gb"] > MOST_GB:
+        yield f"{name} needs {row['memory_gb']} GB. The limit is {MOST_GB}."
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", metavar="CONFIG", default=CONFIGS)
+    parser.add_argument("configs", nargs="*", metavar="CONFIG", default=list(MOST_LAUNCHES))
+    parser.add_argument("--data", metavar="FOLDER", help="real data, which sizes the search")
     parser.add_argument("--json", action="store_true", help="print one JSON object per config")
-    args, loops = parser.parse_args(), 0
+    args, found = parser.parse_args(), []
+    if not any(importlib.util.find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
+        raise SystemExit('This needs the compiler for CUDA. Run pip install ".[gpu-check]".')
     jax.config.update("jax_platforms", "cpu")  # Otherwise the plugin asks for all of CUDA.
+    jax.config.update("jax_num_cpu_devices", 1)
     if not args.json:
-        names = "launches", "loops of unknown length", "float scatters", "temporary GB"
-        print_header("training step; prediction", *names)
+        names = "launches", "loops of unknown length", "float scatters", "GB"
+        print_header("training step; prediction", "batch", "room for pairs a point", *names)
     for name in args.configs:
-        with mock.patch("jax.default_backend", return_value="gpu"):
-            row = measure_config(name)
-        loops += row["unknown_loops"] + row["prediction"]["unknown_loops"]
+        row = measure_config(name, args.data)
+        found += faults(row)
         if args.json:
             print(json.dumps(row), flush=True)
         else:
-            print_row(name, *(f"{row[key]}; {value}" for key, value in row["prediction"].items()))
-    if loops:
-        raise SystemExit("A program has a loop of unknown length.")
+            clouds, points = row["batch"]
+            counts = (f"{row[key]}; {value}" for key, value in row["prediction"].items())
+            print_row(name, f"{clouds} × {points:,}", row["capacity"] // (clouds * points), *counts)
+    if found:
+        raise SystemExit("\n".join(found))
 
 
 if __name__ == "__main__":

@@ -29,3 +29,15 @@ jobs:
           export UV_CONSTRAINT="$RUNNER_TEMP/constraints.txt"
           export PYTHON="${{ matrix.python }}"
           PYTHON="${PYTHON:-$(cat .python-version)}" bash .ci/run
+
+  gpu-compile: # It compiles for an H100, and needs no GPU.
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v6
+      - uses: astral-sh/setup-uv@v7
+      - run: |
+          uv venv
+          uv pip install ".[gpu-check]"
+          .venv/bin/python benchmarks/gpu_compile.py | tee -a "$GITHUB_STEP_SUMMARY"
+        shell: bash # with pipefail
