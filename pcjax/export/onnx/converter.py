@@ -42,9 +42,10 @@ def convert(graph: Graph, jaxpr: Any, inputs: Sequence[str]) -> list[str]:
             results = STRUCTURES.get(name, _by_rule)(graph, equation, operands)
         except UnsupportedError as error:
             place = source_info_util.summarize(equation.source_info)
+            used = f"{name} {error}".strip() + f", which the network uses at {place}" * bool(place)
             message = (
-                f"The ONNX export has no rule for JAX's {f'{name} {error}'.strip()}, which the "
-                f"network uses at {place}. Write that another way, or export to model.shlo."
+                f"The ONNX export has no rule for JAX's {used}. "
+                "Write that another way, or export to model.shlo."
             )
             results = graph.add_many(MISSING, [], len(equation.outvars), doc_string=message)
         values.update(zip(equation.outvars, results, strict=True))

@@ -64,11 +64,17 @@ def _convert(x: Array, *, new_dtype: np.dtype, **_: object) -> Array:
 
 
 def _select(which: Array, *cases: Array, like: Like, **_: object) -> Array:
-    chosen, *others = map(widened, cases)
+    """Only floats need Where, which takes several times as long as arithmetic."""
+    chosen, *others = cases
     for number, case in enumerate(others, 1):
         taken = which if which.dtype == bool else which == number
-        chosen = node("Where", taken, case, chosen, dtype=case.dtype)
-    return jnp.broadcast_to(chosen, like.shape).astype(like.dtype)
+        if _is_float(case):
+            chosen = node("Where", taken, case, chosen, dtype=case.dtype)
+        elif case.dtype == bool:
+            chosen = taken & case | ~taken & chosen
+        else:
+            chosen += taken.astype(case.dtype) * (case - chosen)
+    return jnp.broadcast_to(chosen, like.shape)
 
 
 def _divide(x: Array, y: Array, **_: object) -> Array:
