@@ -57,7 +57,9 @@ def time_reading(count, folder):
         pcjax.write(path := folder / f"large.{suffix}", cloud)
         ours, theirs = (median_seconds(lambda f=f, p=path: f(p), 2) for f in (pcjax.read, library))
         target, zeros = folder / f"copy.{suffix}", np.zeros(count)
-        copy = functools.partial(write_copy, pcjax.read(path), path, target, zeros, zeros, False)
+        copy = functools.partial(
+            write_copy, [(pcjax.read(path), zeros, zeros)], path, target, False
+        )
         figures = ours, theirs, ours / theirs, median_seconds(copy, 1)
         print_row(suffix, *(f"{figure:.2f}" for figure in figures))
         path.unlink()

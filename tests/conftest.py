@@ -77,8 +77,8 @@ def tiles(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiles_run(tiles, tmp_path_factory):
-    """The run folder of a small segmenter trained on `tiles`."""
-    config = pcjax.load_config("folder_segment")
+    """The run folder of a small segmenter trained on blocks of `tiles`."""
+    config = pcjax.load_config("folder_hybrid")
     config.data.update(dir=str(tiles), num_points=512, block_size=20.0)
     config.model.update(width=16, block_dilations=(), global_widths=(8, 16), head_widths=(16,))
     config.train.update(batch_size=4, steps=80, norm_decay=0.8)

@@ -12,6 +12,7 @@ import tqdm.auto
 from pcjax.datasets import folder
 from pcjax.datasets.loading import load_dataset, recognize
 from pcjax.datasets.scenes import folder as scene_folder
+from pcjax.datasets.scenes.scene_dataset import ignored_codes
 from pcjax.datasets.scenes.survey import survey
 from pcjax.datasets.splits import SPLITS
 from pcjax.errors import InputError
@@ -24,6 +25,7 @@ from pcjax.io.formats import CLASS_NAMES, find_files, naming, read
 type Report = dict[str, Any]  # as JSON holds it
 
 FEW_EXAMPLES, IMBALANCE, UNIT_JUMP = 10, 10, 50
+FIRST_USER_CODE = 64  # in LAS
 
 
 def inspect(path: Path, columns: str | None = None) -> Report:
@@ -94,12 +96,29 @@ def _describe_scenes(report: Report, root: Path, columns: str | None) -> None:
         return
     totals = sorted(sum(counts.values(), collections.Counter()).items())
     report["classes"] = {listing.names.get(code, str(code)): count for code, count in totals}
+    everything, ignored = sum(count for _, count in totals), ignored_codes(None, surveys)
+    report["shares"] = {str(code): round(count / everything, 4) for code, count in totals}
+    report["ignored"] = [code for code, _ in totals if code in ignored]
+    if any(facts.las_classes for facts in surveys):
+        report["warnings"] += _leftovers(report["shares"], ignored)
     report["points"] = _spread(sum(facts.counts.values()) for facts in surveys)
     report["block_size"] = _spread(float(f"{facts.block_size:.2g}") for facts in surveys)
     report["non_finite"] = sum(facts.non_finite for facts in surveys)
     report["fields"] = [n for n in surveys[0].fields if all(n in facts.fields for facts in surveys)]
-    if unseen := [str(code) for code, _ in totals if code not in counts["train"]]:
+    if unseen := [str(code) for code, _ in totals if code not in {*counts["train"], *ignored}]:
         report["warnings"].append(f"No training scene has the label {', '.join(unseen)}.")
+
+
+def _leftovers(shares: dict[str, float], ignored: tuple[int, ...]) -> list[str]:
+    """In LAS, 1 is a real class in some surveys, and in others what no rule could place."""
+    if not (codes := [code for code in shares if code == "1" or int(code) >= FIRST_USER_CODE]):
+        return []
+    found = ", ".join(f"{code} ({shares[code]:.1%})" for code in codes)
+    flag = ",".join([*(str(code) for code in ignored if code >= 0), *codes])
+    return [
+        f"These codes are learnt as classes: {found}. If they are only leftovers, train with "
+        f"--config.data.ignore={flag}"
+    ]
 
 
 def _spread(values: Iterable[float]) -> dict[str, float]:

@@ -1,14 +1,14 @@
-"""A scene's unit and vertical axis: from its CRS, or from a comparison with the training scenes."""
+"""Which of a scene's points were measured, and what their shape says of its unit and up axis."""
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from pcjax.geometry import grid
 from pcjax.io.cloud import Cloud
 
-SAMPLE_POINTS, COLUMN_POINTS = 100_000, 24
+LEAST_POINTS, SAMPLE_POINTS, COLUMN_POINTS = 1000, 50_000, 24
 NOISE_CODES = (7, 18)  # in LAS
 SAME_GAP, ENCLOSED_SHARE, LEAST_COLUMNS = 0.06, 0.1, 20
 USUAL_STOREY = 2.8  # metres
@@ -43,6 +43,12 @@ def measured(cloud: Cloud, learnt: tuple[int, ...] = ()) -> Bool[np.ndarray, " p
     return cloud.usable() & ~noise(cloud, learnt) & ~(zeros & (zeros.sum() > 1))
 
 
+def sample(cloud: Cloud, most: int) -> Int[np.ndarray, " some"]:
+    """The places of some measured points, in a random order."""
+    seen = np.flatnonzero(measured(cloud))
+    return np.random.default_rng(0).choice(seen, min(most, len(seen)), replace=False)
+
+
 def _storey(gaps: np.ndarray, side: float) -> float:
     """The gap that many columns share. Under a canopy, each has another."""
     wide = np.sort(gaps[gaps > 2 * side])
@@ -62,10 +68,8 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, cloud: Cloud, frame: Frame) -> "Shape":
         """All zeros for a scene of too few points."""
-        seen = np.flatnonzero(measured(cloud))
-        if len(seen) < LEAST_COLUMNS * COLUMN_POINTS:
+        if len(some := sample(cloud, SAMPLE_POINTS)) < LEAST_POINTS:
             return cls(0, 0, 0, 0)
-        some = np.random.default_rng(0).choice(seen, min(SAMPLE_POINTS, len(seen)), False)
         x, y, z = frame.axes(cloud.points[some], 1)
         plan = np.stack([x - np.median(x), y - np.median(y)], 1)
         side = float(np.quantile(np.abs(plan), 0.95) * (4 * COLUMN_POINTS / len(z)) ** 0.5) or 1.0
@@ -81,7 +85,8 @@ class Shape(NamedTuple):
         full = ends - starts >= filling // 4
         depth, relief = np.quantile((z[ends] - z[starts])[full], (0.5, 0.9)).tolist()
         storey = _storey(np.maximum.reduceat(gaps, starts)[full], used)
-        return cls(used * float(len(some) / len(seen) / filling) ** 0.5, depth, relief, storey)
+        share = len(some) / measured(cloud).sum()
+        return cls(used * float(share / filling) ** 0.5, depth, relief, storey)
 
 
 def nearest_unit(metres: float) -> tuple[str, float]:

@@ -22,7 +22,9 @@ LEAST_SPREAD = 0.05  # of the mean, so that an even field's noise is not blown u
 def has(cloud: Cloud, name: str) -> bool:
     """Whether a cloud holds the measurement."""
     if name == RETURNS:
-        return all(map(cloud.has, RETURN_FIELDS)) and bool((cloud.field(RETURN_FIELDS[1]) > 1).any())
+        return all(map(cloud.has, RETURN_FIELDS)) and bool(
+            (cloud.field(RETURN_FIELDS[1]) > 1).any()
+        )
     return cloud.has(name) or name in cloud.refusals
 
 

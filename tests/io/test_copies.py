@@ -37,7 +37,7 @@ def labelled(source, name=None, columns=None, classification=False):
     """The copy's path, and the names of its two new fields."""
     cloud, target = pcjax.read(source, columns), source.parent / "out" / (name or copy_name(source))
     check_copy(cloud, source, target, PREDICTION.tolist(), classification)
-    names = write_copy(cloud, source, target, PREDICTION, CONFIDENCE, classification)
+    names = write_copy([(cloud, PREDICTION, CONFIDENCE)], source, target, classification)
     back = pcjax.read(target)
     np.testing.assert_array_equal(back.fields[names["prediction"]], PREDICTION)
     np.testing.assert_array_equal(back.fields[names["confidence"]].astype("f4"), CONFIDENCE)
@@ -255,7 +255,7 @@ def test_text(tmp_path, separator, seed):
 )
 def test_text_keeps_its_irregular_lines(tmp_path, before, after):
     (source := tmp_path / "a.txt").write_text(before)
-    write_copy(pcjax.read(source), source, tmp_path / "b.txt", [1], [0.1], False)
+    write_copy([(pcjax.read(source), [1], [0.1])], source, tmp_path / "b.txt", False)
     assert (tmp_path / "b.txt").read_text() == after
 
 
@@ -360,7 +360,7 @@ def test_files_from_other_programs(real_data, tmp_path):
         cloud, target = pcjax.read(source), tmp_path / copy_name(source)
         order = np.arange(len(cloud.points))
         check_copy(cloud, source, target, [1], False)
-        write_copy(cloud, source, target, order, order, False)
+        write_copy([(cloud, order, order)], source, target, False)
         back = pcjax.read(target)
         np.testing.assert_array_equal(back.fields["prediction"], order)
         np.testing.assert_equal([back.points, back.faces], [cloud.points, cloud.faces])

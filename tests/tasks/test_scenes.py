@@ -1,4 +1,4 @@
-"""Whole scenes, through `Model.segment` and the commands."""
+"""Whole scenes in blocks, through `Model.segment` and the commands."""
 
 import json
 
@@ -10,7 +10,7 @@ from helpers import compilations, tile
 
 import pcjax
 from pcjax import InputError
-from pcjax.tasks.segmentation import labelling as scenes
+from pcjax.tasks.segmentation import blocks as scenes
 from pcjax.tasks.segmentation import scoring
 
 
@@ -84,7 +84,7 @@ def test_smoothing_averages_near_points_only():
 
 def test_scores_pool_all_points_and_count_unseen_labels_as_errors():
     large, small = (np.zeros(96, int),) * 2, (np.array([1, 1, 0, 3, -1]), np.array([1, 2, 1, 0, 0]))
-    scores = scoring.point_scores("abc", [large, small])
+    scores = scoring.point_scores("abc", [scoring.confusion_of("abc", *x) for x in (large, small)])
     assert (scores["count"], scores["overall_accuracy"]) == (100, 0.97)
     assert [row["iou"] for row in scores["per_class"].values()] == [96 / 98, 1 / 3, None, 0]
     assert scores["mean_iou"] == pytest.approx((96 / 98 + 1 / 3) / 3)
@@ -173,7 +173,7 @@ def test_a_segmenter_exports_with_a_free_point_count(run, model, tiles_run, tmp_
 
 
 def test_a_segmenter_is_fine_tuned_on_other_codes(model, tiles, tiles_run, tmp_path):
-    config = pcjax.load_config("folder_segment", {"train.init_from": str(tiles_run)})
+    config = pcjax.load_config("folder_hybrid", {"train.init_from": str(tiles_run)})
     config.data.update(dir=str(tiles), num_points=512, block_size=20.0, ignore=(6,))
     config.train.update(batch_size=4, steps=1)
     pcjax.train(config, tmp_path)

@@ -171,7 +171,11 @@ def build(
             facts._replace(block_size=facts.block_size * (facts.metres or 1)) for facts in surveys
         ]
         training = surveys[: len(training)]
-    size = settings.block_size or _typical_size(training)
+    size = settings.block_size or (
+        tiled.usual_size(_typical_size(training), training, like)
+        if settings.crops
+        else _typical_size(training)
+    )
     for file, facts in zip(files, surveys, strict=True):
         _check_unit(file, facts, size)
     prepare: Callable[[Sequence[SceneFile]], BlockSource | CropSource]

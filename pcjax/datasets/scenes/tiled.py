@@ -26,6 +26,14 @@ def usual_features(surveys: Sequence[Survey]) -> tuple[str, ...]:
     return tuple(name for name in MAY_BE_MISSING if any(name in s.fields for s in surveys))
 
 
+def usual_size(typical: float, training: Sequence[Survey], like: Preprocessing | None) -> float:
+    """The side of `VOXELS` voxels. A model that is fine-tuned keeps its own, if the units agree."""
+    own = _proportions(training)
+    if like and like.blocks and like.proportions and own.metres:
+        return like.blocks.size * (like.proportions.metres or own.metres) / own.metres
+    return typical
+
+
 def _proportions(surveys: Sequence[Survey]) -> Proportions:
     spacing, _, relief, storey = np.median([facts.shape for facts in surveys], 0).tolist()
     metres = 1.0 if any(facts.metres for facts in surveys) else None

@@ -1,8 +1,10 @@
 """The labels of one tile. It needs only its arguments, so any thread or machine can run it."""
 
+import collections
+import contextlib
 import functools
-import itertools
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -44,14 +46,19 @@ class Labels(NamedTuple):
     confidence: Float[np.ndarray, " points"]
 
 
-_threads, _turns = threading.local(), itertools.count()
+_lock, _running = threading.Lock(), collections.Counter[jax.Device]()
 
 
-def _own_device() -> jax.Device:
-    """A device runs one program at a time, so threads take different ones."""
-    if not hasattr(_threads, "device"):
-        _threads.device = jax.local_devices()[next(_turns) % jax.local_device_count()]
-    return _threads.device
+@contextlib.contextmanager
+def _idle_device() -> Iterator[jax.Device]:
+    """A device runs one program at a time. Each compiles its own, so the first is preferred."""
+    with _lock:
+        _running[device := min(jax.local_devices(), key=_running.__getitem__)] += 1
+    try:
+        yield device
+    finally:
+        with _lock:
+            _running[device] -= 1
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -77,13 +84,15 @@ def _run(labeller: Labeller, table: Float[np.ndarray, "channels points"]) -> Lab
     count = table.shape[1]
     size = next((size for size in SIZES if size >= count), 1 << (count - 1).bit_length())
     inputs = labeller.variables, np.pad(table, ((0, 0), (0, size - count))), np.int32(count)
-    inputs, capacity = jax.device_put(inputs, _own_device()), int(LEAST_CAPACITY * size)
-    while True:
-        classes, confidence, needed = jax.device_get(_best(*labeller[:2], capacity, *inputs))
-        if needed <= capacity:
-            return Labels(classes[:count], confidence[:count])
-        while capacity < needed:
-            capacity *= 2
+    capacity = int(LEAST_CAPACITY * size)
+    with _idle_device() as device:
+        inputs = jax.device_put(inputs, device)
+        while True:
+            classes, confidence, needed = jax.device_get(_best(*labeller[:2], capacity, *inputs))
+            if needed <= capacity:
+                return Labels(classes[:count], confidence[:count])
+            while capacity < needed:
+                capacity *= 2
 
 
 def label_tile(labeller: Labeller, tile: Tile) -> Labels:
