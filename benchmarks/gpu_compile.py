@@ -25,6 +25,7 @@ from timing import print_header, print_row
 import pcjax
 from pcjax import models
 from pcjax.config import base_config
+from pcjax.config.names import resolve
 from pcjax.datasets.batch import training_batch
 from pcjax.ops import looping
 from pcjax.tasks.model import load_data
@@ -39,6 +40,7 @@ MOST_LAUNCHES = {
     "modelnet_hybrid": 600,
     "s3dis_pointwise": 600,
     "s3dis_hybrid": 600,
+    "s3dis_unet": 1200,
 }
 MOST_GB = 12  # what JAX takes of a T4
 # For each data set: the synthetic one that stands in for it, its examples, and the real classes.
@@ -108,6 +110,8 @@ def measure(function, *arguments, **options):
 def load(name, folder):
     """A config and its data. With no folder, a benchmark's data is synthetic."""
     config = pcjax.load_config(name, {"data.dir": folder} if folder else {})
+    if "crops" in config.data and config.data.crops is None:  # as training decides it
+        config.data.crops = hasattr(resolve("model", config.model.name), "reach")
     if config.data.dir or config.data.name not in STAND_INS:
         return config, load_data(config.data.to_dict(), config.seed)
     stand_in, examples, classes = STAND_INS[config.data.name]
@@ -160,7 +164,7 @@ def main():
     jax.config.update("jax_num_cpu_devices", 1)
     if not args.json:
         names = "launches", "loops of unknown length", "float scatters", "GB"
-        print_header("training step; prediction", "batch", "room for pairs a point", *names)
+        print_header("training step; prediction", "batch", "capacity a point", *names)
     for name in args.configs:
         row = measure_config(name, args.data)
         found += faults(row)
@@ -168,8 +172,9 @@ def main():
             print(json.dumps(row), flush=True)
         else:
             clouds, points = row["batch"]
+            room = f"{row['capacity'] / (clouds * points):.3g}"
             counts = (f"{row[key]}; {value}" for key, value in row["prediction"].items())
-            print_row(name, f"{clouds} × {points:,}", row["capacity"] // (clouds * points), *counts)
+            print_row(name, f"{clouds} × {points:,}", room, *counts)
     if found:
         raise SystemExit("\n".join(found))
 

@@ -17,7 +17,7 @@ def channels(model: Model) -> int:
 
 def details(model: Model, points: int | str, most_points: int | None) -> dict[str, Any]:
     """The classes, the input's layout and the preprocessing, ready for JSON."""
-    return {
+    found: dict[str, Any] = {
         "classes": model.classes,
         **({"codes": model.codes.known} if model.codes else {}),
         "input": {
@@ -27,6 +27,11 @@ def details(model: Model, points: int | str, most_points: int | None) -> dict[st
         },
         "preprocessing": dataclasses.asdict(model.preprocessing),
     }
+    if (blocks := model.preprocessing.blocks) and model.preprocessing.proportions:
+        lengths = {name: getattr(model.network, name) for name in ("period", "reach", "span")}
+        found["tiles"] = {name: length * blocks.unit for name, length in lengths.items()}
+        found["tiles"]["voxel"] = blocks.spacing
+    return found
 
 
 def check_error(model: Model, error: float, expected: np.ndarray) -> None:
