@@ -1,5 +1,6 @@
 """Whole models in ONNX Runtime. `export` itself compares the logits on full and padded clouds."""
 
+import dataclasses
 import json
 import re
 import subprocess
@@ -18,9 +19,13 @@ from pcjax import models
 from pcjax.datasets import synthetic
 from pcjax.datasets.batch import Batch, Source
 from pcjax.datasets.scenes.codes import LabelCodes
+from pcjax.datasets.scenes.synthetic import sample_room
 from pcjax.export import onnx
 from pcjax.export.onnx import writing
-from pcjax.geometry.preprocessing import Blocks, Preprocessing, width
+from pcjax.export.strays import without_strays
+from pcjax.geometry import surroundings
+from pcjax.geometry.preprocessing import Blocks, Preprocessing, Proportions, width
+from pcjax.geometry.strays import find_strays
 from pcjax.tasks.model import task_named
 
 PAGE = Path(__file__).parents[2] / "docs/model-format.md"
@@ -49,8 +54,8 @@ def untrained(settings, **architecture):
     return task(architecture, ("a", "b", "c"), settings, jax.tree.map(fill, shapes), codes)
 
 
-def exported(model, folder):
-    onnx.export(model, folder / "model.onnx")
+def exported(model, folder, *points):
+    onnx.export(model, folder / "model.onnx", *points)
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
 
@@ -68,6 +73,7 @@ def test_the_bundled_model_runs_with_onnx_runtime_alone(run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
     rng = np.random.default_rng(0)
     clouds = np.stack([30 * synthetic.sample_shape(n, 700, rng) + 9 for n in synthetic.CLASSES[:5]])
+    clouds[0, :3] = 500
     np.save(tmp_path / "clouds.npy", clouds)
     printed = run_example(0, tmp_path, "clouds = numpy.load('clouds.npy')", "json.dumps(labels)")
     assert printed == [answer.label for answer in pcjax.load("modelnet40").classify(clouds)]
@@ -107,6 +113,43 @@ def test_a_crowded_block_gets_room_for_all_its_pairs(tmp_path, monkeypatch):
     np.testing.assert_allclose(found, model.forward(source).logits, atol=1e-4, equal_nan=False)
 
 
+def test_the_unet_labels_a_room_as_the_page_says(tmp_path, monkeypatch):
+    blocks, proportions = Blocks(4.0, 0.1, 2.0, "floors"), Proportions(1.0, 0.1, 2.5, 2.5)
+    settings = dataclasses.replace(
+        ROOMS, features=("height", "colors"), blocks=blocks, proportions=proportions
+    )
+    model = untrained(settings, name="unet_segment", widths=(4, 4, 4, 4), head_width=8)
+    exported(model, tmp_path, 1500)
+    room = sample_room(0, density=10)
+    xyz, colors = room.points + np.array([500_000, 4_800_000, 100]), room.field("colors").copy()
+    colors[::5] = np.nan
+    np.savez(tmp_path / "room.npz", xyz=xyz, colors=colors, floor=100)
+    load = "globals().update(numpy.load('room.npz'))"
+    labels = run_example(1, tmp_path, load, "labels.tolist()")
+    # The example knows its floor, which pcjax would estimate.
+    monkeypatch.setattr(surroundings.floors, "heights", lambda at: at[2] - at[2].min() + lowest)
+    monkeypatch.setattr("pcjax.tasks.segmentation.tiles.SIZES", (2048,))
+    lowest = room.points[:, 2].min() / blocks.spacing
+    expected = model.segment(pcjax.Cloud(xyz, {"colors": colors}), checked=False)
+    assert np.mean(labels == expected) > 0.99 and np.bincount(expected).max() < 0.9 * len(xyz)
+    with pytest.raises(pcjax.InputError, match="--points must be"):
+        onnx.export(model, tmp_path / "model.onnx", 0)
+
+
+def test_an_export_finds_the_same_strays():
+    rng, find, seen = np.random.default_rng(0), jax.jit(without_strays), 0
+    for _ in range(300):
+        count = rng.choice([1, 7, 8, 40, 199, 200])
+        points = rng.normal(size=(200, 3)).astype("f4")
+        points[: rng.choice([0, 1, 3, 12])] *= rng.choice([3, 30])
+        points[rng.choice(200, rng.choice([0, 2, 15, 200]), False)] = rng.choice([0, 0.5])
+        real = rng.permutation(200) < count
+        strays, kept = find_strays(points[real].astype("f8")), np.array(find(points, real))
+        assert (kept[real] == ~strays).all() and not kept[~real].any()
+        seen += strays.any()
+    assert seen > 50
+
+
 class Own(nn.Module):
     classes: int
     activation: str = "gelu"
@@ -114,7 +157,7 @@ class Own(nn.Module):
     @nn.compact
     def __call__(self, batch, training):
         x = nn.BatchNorm(not training)(nn.Conv(8, (1,))(batch.points))
-        x = nn.LayerNorm()(nn.SelfAttention(2)(x))
+        x = nn.LayerNorm()(nn.MultiHeadAttention(2)(x))
         x = nn.gelu(x) if self.activation == "gelu" else getattr(jax.lax, self.activation)(x)
         x = nn.Dropout(0.5, deterministic=not training)(jnp.max(x, 1))
         return models.Output(nn.Dense(self.classes)(x), x)
@@ -130,6 +173,8 @@ def test_a_users_network_and_every_refusal(run, tmp_path, monkeypatch):
     model.weights["params"]["Dense_0"]["bias"] = np.float32([9, 0, 0])  # `forward` has the old one.
     with pytest.raises(pcjax.InputError, match="logits differ"):
         onnx.export(model, path)
+    for output, hint in ((path, "takes tiles"), (tmp_path / "model.shlo", "is for ONNX")):
+        assert hint in run("export", "--model=modelnet40", f"--output={output}", "--points=9")[2]
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     status, _, err = run("export", "--model=modelnet40", f"--output={path}")
     assert status == 2 and 'pip install ".[onnx]"' in err

@@ -1,5 +1,6 @@
 """From a traced JAX program to ONNX nodes: calls are inlined, and loops stay loops."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,20 +53,27 @@ def convert(graph: Graph, jaxpr: Any, inputs: Sequence[str]) -> list[str]:
     return list(map(read, program.outvars))
 
 
+@functools.lru_cache(maxsize=4096)
+def _rewritten(name: str, inputs: tuple, outputs: tuple, params: tuple) -> Any:
+    """The jaxpr of a primitive's rule."""
+    rule = functools.partial(RULES[name], like=outputs[0], **dict(params))
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+        jaxpr = jax.make_jaxpr(rule)(*inputs)
+    found, wanted = ([(x.shape, x.dtype) for x in xs] for xs in (jaxpr.out_avals, outputs))
+    assert found == wanted, f"The rule for {name} gives {found}, not {wanted}."
+    return jaxpr
+
+
 def _by_rule(graph: Graph, equation: JaxprEqn, operands: list[str]) -> list[str]:
-    if equation.primitive.name not in RULES:
+    if (name := equation.primitive.name) not in RULES:
         raise UnsupportedError
     inputs, outputs = (
-        [jax.ShapeDtypeStruct(x.aval.shape, carried(x.aval.dtype)) for x in variables]
+        tuple(jax.ShapeDtypeStruct(x.aval.shape, carried(x.aval.dtype)) for x in variables)
         for variables in (equation.invars, equation.outvars)
     )
     if not any(like.size for like in outputs):  # To ONNX's Reshape, a zero is not a size.
         return [graph.constant(np.zeros(like.shape), like.dtype) for like in outputs]
-    rule = RULES[equation.primitive.name]
-    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
-        jaxpr = jax.make_jaxpr(lambda *xs: rule(*xs, like=outputs[0], **equation.params))(*inputs)
-    found, wanted = ([(x.shape, x.dtype) for x in xs] for xs in (jaxpr.out_avals, outputs))
-    assert found == wanted, f"The rule for {equation.primitive} gives {found}, not {wanted}."
+    jaxpr = _rewritten(name, inputs, outputs, tuple(equation.params.items()))
     return convert(graph, jaxpr, operands)
 
 

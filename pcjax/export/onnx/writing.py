@@ -71,7 +71,9 @@ def _padded(graph: Graph, rows: str, most: int, size: int, channels: int) -> str
     def filling(count: str, name: str | None = None) -> str:
         sizes = graph.add("Shape", rows, end=1), count, graph.constant([channels])
         nan = numpy_helper.from_array(np.full(1, np.nan, np.float32))
-        return graph.add("ConstantOfShape", graph.add("Concat", *sizes, axis=0), value=nan, name=name)
+        return graph.add(
+            "ConstantOfShape", graph.add("Concat", *sizes, axis=0), value=nan, name=name
+        )
 
     lacking = graph.add("Sub", graph.constant([most]), graph.add("Shape", rows, start=1, end=2))
     parts = [rows, filling(lacking, f"a cloud may have {most} points at most")]
