@@ -220,7 +220,7 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_file(model, tmp_path, mon
     path = write_las(
         tmp_path / "a.laz", pcjax.Cloud(points, fields, np.concatenate([c.labels for c in far]))
     )
-    [alone] = predict(model, [path], tmp_path / "alone")
+    list(predict(model, [path], tmp_path / "alone"))
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -239,7 +239,7 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_file(model, tmp_path, mon
 
         (killer := threading.Thread(target=kill_a_busy_worker)).start()
         try:
-            [row] = predict(model, [path], tmp_path / "spread", cluster=cluster.scheduler_address)
+            list(predict(model, [path], tmp_path / "spread", cluster=cluster.scheduler_address))
         finally:
             done.set()
             killer.join()
