@@ -11,6 +11,7 @@ from pcjax.io.cloud import Cloud
 LEAST_POINTS, SAMPLE_POINTS, COLUMN_POINTS = 1000, 50_000, 24
 NOISE_CODES = (7, 18)  # in LAS
 SAME_GAP, ENCLOSED_SHARE, LEAST_COLUMNS = 0.06, 0.1, 20
+OPEN_SHARE = 0.2  # of the points, which lie clear of walls and crowns even in a corridor
 USUAL_STOREY = 2.8  # metres
 UNITS = {"metres": 1, "feet": 0.3048, "inches": 0.0254, "centimetres": 0.01, "millimetres": 0.001}
 
@@ -57,6 +58,17 @@ def _storey(gaps: np.ndarray, side: float) -> float:
     return float(wide[common[-1]]) if len(common) else 0.0
 
 
+def _offsets(plan: np.ndarray, z: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """How far each column's upper half lies beside its lower one, as at the edge of a roof."""
+    counts = np.diff(starts, append=len(z))
+    upper = (z > np.repeat(z[starts] + z[starts + counts - 1], counts) / 2)[:, None]
+    high, low = (
+        np.add.reduceat(plan * half, starts) / np.add.reduceat(1.0 * half, starts).clip(1)
+        for half in (upper, ~upper)
+    )
+    return np.abs(high - low).max(1)
+
+
 class Shape(NamedTuple):
     """A scene's size, from vertical columns that each hold a few dozen points of a sample."""
 
@@ -75,7 +87,7 @@ class Shape(NamedTuple):
         side = float(np.quantile(np.abs(plan), 0.95) * (4 * COLUMN_POINTS / len(z)) ** 0.5) or 1.0
         for _ in range(4):
             columns = grid.group(plan, side)[1]
-            filling = np.median(np.bincount(columns)[columns])
+            filling = np.quantile(np.bincount(columns)[columns], OPEN_SHARE)
             used, side = side, side * float(COLUMN_POINTS / filling) ** 0.5
         order = np.lexsort((z, columns))
         z, starts = z[order], np.flatnonzero(np.diff(columns[order], prepend=-1))
@@ -84,7 +96,9 @@ class Shape(NamedTuple):
         gaps[ends] = 0
         full = ends - starts >= filling // 4
         depth, relief = np.quantile((z[ends] - z[starts])[full], (0.5, 0.9)).tolist()
-        storey = _storey(np.maximum.reduceat(gaps, starts)[full], used)
+        widest = np.maximum.reduceat(gaps, starts)
+        widest[_offsets(plan[order], z, starts) > used / 4] = 0
+        storey = _storey(widest[full], used)
         share = len(some) / measured(cloud).sum()
         return cls(used * float(share / filling) ** 0.5, depth, relief, storey)
 

@@ -13,7 +13,7 @@ IN_MEMORY = 1 << 25  # bytes, before a shelf moves to a file
 
 def scratch_file() -> tempfile.SpooledTemporaryFile[bytes]:
     """It has no name, so it goes when the process does. The system's folder may be in memory."""
-    return tempfile.SpooledTemporaryFile(IN_MEMORY, dir=cache_folder("scratch"))
+    return tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(cache_folder("scratch")))
 
 
 class Shelf:

@@ -7,6 +7,7 @@ import threading
 import distributed
 import laspy
 import numpy as np
+import psutil
 import pyproj
 import pytest
 from helpers import tile
@@ -234,7 +235,7 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_file(model, tmp_path, mon
             while not (killed or done.wait(0.05)):
                 for worker in list(cluster.scheduler.workers.values()):
                     if worker.processing and not killed:
-                        cluster.workers[worker.name].process.process.kill()
+                        psutil.Process(cluster.workers[worker.name].pid).kill()
                         killed.append(worker.name)
 
         (killer := threading.Thread(target=kill_a_busy_worker)).start()
