@@ -32,6 +32,7 @@ def test_a_stopped_run_goes_on_with_the_split_that_it_had(name, run, tmp_path, m
 
     before = [row for row in read_rows(folder) if row["step"] <= 8]
     config, settings = make.RUNS[name]
+    config = config.replace("folder_segment", "folder_hybrid")  # the changelog's upgrade step
     flags = [f"--config={config}", *(f"--config.{key}={value}" for key, value in settings.items())]
     status, out, err = run(*flags, f"--config.data.dir=data/{name}", "--workdir=run", "--json")
     assert status == 0 and "Resuming from step 8" in err, err

@@ -10,7 +10,7 @@ from pcjax.io.cache import built_once, cache_folder
 from pcjax.io.files import stamp
 from pcjax.io.formats import labels_file
 
-VERSION = 3  # Raise it when reading or preparing changes.
+VERSION = 4  # Raise it when reading or preparing changes.
 
 
 def prepared_folder(paths: Sequence[Path], settings: object, write: Callable[[Path], None]) -> Path:

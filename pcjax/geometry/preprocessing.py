@@ -15,7 +15,7 @@ SIZE = "size"  # a feature that is made here: the logarithm of the cloud's radiu
 SCENE_XYZ, RELATIVE_XYZ = "scene_xyz", "relative_xyz"
 HEIGHT, RETURNS = "height", "returns"  # of tiled scenes: see `surroundings`
 WIDTHS = dict.fromkeys(("normals", "colors", SCENE_XYZ, RELATIVE_XYZ), 3)  # Others have one.
-WIDTHS |= {HEIGHT: 2, RETURNS: 2}
+WIDTHS |= {HEIGHT: 3, RETURNS: 2}
 GROUND_QUANTILE = 100  # One in this many of a block's points may be noise below its ground.
 HEADING_STEPS = 10, 2.5, 0.625  # degrees: each round of `_heading` tries four to either side
 

@@ -49,8 +49,8 @@ def measurements(cloud: Cloud, settings: Preprocessing, up: str) -> list[np.ndar
 
 
 def height_channels(heights: Float[np.ndarray, " points"]) -> list[np.ndarray]:
-    """One for all heights, and one that is sharp near the ground."""
-    return [np.arcsinh(heights), heights.clip(-1, 5)]
+    """One for all heights, one for those of shrubs or furniture, and one for those of grass."""
+    return [np.arcsinh(heights), heights.clip(-1, 5), heights.clip(-0.25, 0.75)]
 
 
 def _contrast(intensity: np.ndarray, raster: Raster) -> np.ndarray:

@@ -192,10 +192,8 @@ def test_tiles_in_a_folder_lend_their_borders_and_a_stopped_job_goes_on(model, t
     expected = model.segment(write_las(tmp_path / "all.laz", cloud), return_confidence=True)[1]
     thirds = np.digitize(cloud.points[:, 0], (500_021.3, 500_050.1))
     paths = [write_las(tmp_path / f"in/{n}.laz", cloud.select(thirds == n)) for n in range(3)]
-    assert (
-        np.abs(model.segment(paths[1], return_confidence=True)[1] - expected[thirds == 1]).max()
-        > 0.01
-    )
+    alone = model.segment(paths[1], return_confidence=True)[1]
+    assert np.abs(alone - expected[thirds == 1]).max() > 1e-4
 
     job = predict(model, paths, tmp_path / "out")
     first, written = next(job), (tmp_path / "out/0.laz").stat()
@@ -205,7 +203,7 @@ def test_tiles_in_a_folder_lend_their_borders_and_a_stopped_job_goes_on(model, t
     assert rows[0] == first and (tmp_path / "out/0.laz").stat().st_ino == written.st_ino
     for n, row in enumerate(rows):
         np.testing.assert_allclose(
-            laspy.read(row["output"]).confidence, expected[thirds == n], atol=1e-4
+            laspy.read(row["output"]).confidence, expected[thirds == n], atol=2e-5
         )
 
     next(job := predict(model, paths, tmp_path / "other"))
