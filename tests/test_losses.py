@@ -2,6 +2,9 @@ import jax
 import numpy as np
 
 from pcjax import losses
+from pcjax.datasets.batch import Batch
+from pcjax.losses import terms
+from pcjax.models import Output
 
 CENTERS = np.float32([[1, 1], [0, 2], [5, 5]])
 EMBEDDINGS = np.float32([[3, 1], [2, 4], [0, 0]])
@@ -38,3 +41,14 @@ def test_class_weights_favour_rare_classes_and_allow_absent_ones():
 def test_orthogonality_penalty_is_the_squared_norm():
     matrices = np.float32([[[0.6, -0.8], [0.8, 0.6]], [[2, 0], [1, 1]]])
     np.testing.assert_allclose(losses.orthogonality_penalty(matrices), [0, 18], atol=1e-6)
+
+
+def test_soft_iou_of_certain_answers_is_one_minus_the_mean_iou():
+    rng = np.random.default_rng(0)
+    labels, found = rng.integers(-1, 3, (2, 3000)), rng.integers(0, 4, (2, 3000))
+    found, mask = np.where(rng.random(found.shape) < 0.6, labels % 4, found), rng.random(3000) < 0.9
+    logits, counted = 50 * np.eye(4, dtype="f4")[found], mask & (labels >= 0)
+    batch = Batch(None, None, np.stack([mask, mask]), labels, None)
+    ious = [(found == labels)[counted & ((found == c) | (labels == c))].mean() for c in range(3)]
+    loss = terms.soft_iou(Output(logits, logits), batch, axis_name=None)
+    np.testing.assert_allclose(loss, 1 - np.mean(ious), atol=1e-3)

@@ -12,7 +12,7 @@ import numpy as np
 import tqdm.auto
 from jaxtyping import Float, Int
 
-from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POINTS, Rule, key
+from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POINTS, POSITIVE, Rule, key
 from pcjax.datasets.batch import Batch, Seeds
 from pcjax.datasets.prepared import prepared_folder
 from pcjax.datasets.scenes.block_source import CHUNK, block_batch
@@ -29,6 +29,8 @@ from pcjax.io.formats import naming
 TILE_POINTS, TILE_SIDE = 1 << 21, 1024
 POINTS_PER_VOXEL = 2  # what a crop has room for
 ANCHORS = 256  # the most points of one class in a scene that crops are centred near
+LOW_GROWTH = 6  # voxels. Up to here a class may depend on the exact height, so it is not stretched.
+LEVEL_NOISE = 0.3  # From the air, heights are more precise than places.
 ARRAYS = {"rows": "<f4", "keys": "<i8", "labels": "<i4"}
 
 
@@ -56,6 +58,9 @@ class CropKeys:
     )
     drop_features: float = key(
         0.2, "The chance that a crop lacks its colours, intensity, returns or normals.", FRACTION
+    )
+    stretch: float = key(
+        2.5, "Half the crops of terrain have roofs and crowns up to this much taller.", POSITIVE
     )
     mix: float = key(0.0, "Experimental.", FRACTION)
     tint: float = key(0.1, "Experimental.", NOT_NEGATIVE)
@@ -143,23 +148,25 @@ class CropSource:
         return rows, self.labels[members[near]]
 
     def _disturb(self, rng: np.random.Generator, rows: np.ndarray) -> None:
-        """As other sensors would: with more noise, other colours and fewer measurements."""
-        sigma = self.changes.noise * max(rng.uniform(-1, 1), 0)
-        noise = (
-            rng.standard_normal((len(rows), 3), np.float32) * sigma if sigma else np.zeros((1, 3))
-        )
-        noise[:, 2] *= 1 if self.settings.blocks.ground == "floors" else 0.3
-        rows[:, :3] += noise
+        """As in other surveys: more noise, steeper roofs, other colours and fewer measurements."""
+        assert self.settings.blocks is not None
+        changes, features = self.changes, rows[:, 3:]
+        heights = np.sinh(features[:, self.settings.channels(HEIGHT)][:, 0])
+        sigma, moves = changes.noise * rng.uniform(-1, 1), np.zeros((len(rows), 3), np.float32)
+        if sigma > 0:
+            moves = sigma * rng.standard_normal(moves.shape, np.float32)
+        if self.settings.blocks.ground == "terrain":
+            stretch = changes.stretch ** max(rng.uniform(-1, 1), 0)
+            moves[:, 2] = LEVEL_NOISE * moves[:, 2] + (stretch - 1) * (heights - LOW_GROWTH).clip(0)
+        rows[:, :3] += moves
         for name in self.settings.features:
-            values = rows[:, 3:][:, self.settings.channels(name)]
+            values = features[:, self.settings.channels(name)]
             if name == HEIGHT:
-                values[:] = np.stack(
-                    surroundings.height_channels(np.sinh(values[:, 0]) + noise[:, 2]), 1
-                )
-            elif name in surroundings.MAY_BE_MISSING and rng.random() < self.changes.drop_features:
+                values[:] = np.stack(surroundings.height_channels(heights + moves[:, 2]), 1)
+            elif name in surroundings.MAY_BE_MISSING and rng.random() < changes.drop_features:
                 values[:] = np.nan
             elif name in ("colors", "intensity"):
-                tint = self.changes.tint * (1 if name == "colors" else 3)
+                tint = changes.tint * (1 if name == "colors" else 3)
                 values *= np.exp(rng.normal(0, tint) + rng.normal(0, tint / 4, values.shape[1]))
                 values += rng.normal(0, tint / 3)
 
