@@ -112,7 +112,9 @@ def read_examples(
     listing: Listing, classes: Sequence[str], request: Request
 ) -> tuple[Source, Samples]:
     """The listing's sampled rows, not yet normalised."""
-    samples = sample_files([example.path for example in listing.examples], request)
+    samples = sample_files(
+        [example.path for example in listing.examples], request._replace(up=listing.up)
+    )
     codes = {name: code for code, name in enumerate(classes)}
     labels = np.array([codes[example.label] for example in listing.examples])
     return Source.of(samples.rows, labels, samples.counts), samples

@@ -34,6 +34,7 @@ class Request(NamedTuple):
     deciding: int = 0  # Of `fields`, only those are taken that this many first files all have.
     keep_strays: bool = False
     model: Preprocessing | None = None  # whose training data decides the features' scales
+    up: str | None = None  # what a format's own vertical axis is turned to
 
 
 class Samples(NamedTuple):
@@ -62,7 +63,7 @@ def sample_files(paths: Sequence[Path], request: Request) -> Samples:
 
 def _prepare(folder: Path, paths: Sequence[Path], request: Request) -> None:
     """One pass over the files. A field that some file lacks is cut out of the rows afterwards."""
-    num_points, shared, columns, deciding, keep_strays, model = request
+    num_points, shared, columns, deciding, keep_strays, model, up = request
     record = {"non_finite": 0, "strays": 0, "unnamed": 0}
     blocks, counts, sketches, problems = [], [], [], []
     with tempfile.TemporaryFile(dir=folder) as spool:
@@ -72,7 +73,7 @@ def _prepare(folder: Path, paths: Sequence[Path], request: Request) -> None:
                 if number < deciding:
                     shared = tuple(filter(cloud.has, shared))
                 with naming(path):
-                    found = sampling.sample(cloud, num_points, shared, model, keep_strays)
+                    found = sampling.sample(cloud, num_points, shared, model, keep_strays, up)
             except InputError as error:
                 problems.append(str(error).replace("--columns", "--config.data.columns"))
                 if len(problems) == MAX_REPORTED:

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from pcjax.errors import InputError
 from pcjax.geometry.features import feature
-from pcjax.geometry.preprocessing import Preprocessing, width
+from pcjax.geometry.preprocessing import Preprocessing, turn_upright, width
 from pcjax.geometry.strays import find_spikes, find_strays
 from pcjax.io.cloud import Cloud
 
@@ -47,10 +47,12 @@ def sample(
     fields: tuple[str, ...],
     model: Preprocessing | None = None,
     keep_strays: bool = False,
+    up: str | None = None,
 ) -> Sample:
     """A mesh is sampled by area, and a cloud by a uniform random choice among its points.
 
-    A field's NaN values, such as normals that could not be estimated, become zero.
+    A field's NaN values, such as normals that could not be estimated, become zero. If the file's
+    format has a vertical axis of its own, the rows are turned so that it becomes `up`.
     """
     usable = cloud.usable()
     places, strays = np.flatnonzero(usable), 0
@@ -84,4 +86,6 @@ def sample(
         raise InputError("its extent is beyond the limits of 1e-15 to 1e15, so it may be damaged.")
     rows = np.zeros((num_points, 3 + width(fields)), np.float32)
     rows[: len(real)] = np.nan_to_num(real, posinf=0, neginf=0)
+    if up and cloud.stored.up:
+        rows = turn_upright(rows, cloud.stored.up, up, "normals" in fields)
     return Sample(rows, len(real), int((~usable).sum()), int(strays))

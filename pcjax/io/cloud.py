@@ -45,6 +45,7 @@ class Stored:
     others: list[str] = dataclasses.field(default_factory=list)  # data that a cloud cannot hold
     layout: object = None  # known only to the module that read it
     las_classes: bool = False
+    up: str | None = None  # where the format sets the vertical axis
     # Metres in a horizontal and in a vertical unit, if the file says so. Finding them takes time.
     units: Callable[[], tuple[float, float] | None] = lambda: None
 

@@ -47,10 +47,15 @@ def _writable(
     return Format(kinds, _later(read), _later(write), _later(copy), signature, holds_faces)
 
 
+ZIP = rb"PK\x03\x04"
 FORMATS = (
     Format((".off",), _later("meshes:read_off"), signature=rb"C?N?OFF(\s*\n|\d)"),
     Format((".obj",), _later("meshes:read_obj")),
     Format((".stl",), _later("meshes:read_stl")),
+    Format((".glb",), _later("assemblies:read_gltf"), signature=rb"glTF"),
+    Format((".gltf",), _later("assemblies:read_gltf")),
+    Format((".3mf",), _later("assemblies:read_3mf"), signature=ZIP),
+    Format((".e57",), _later("e57:read"), signature=rb"ASTM-E57"),
     _writable(".ply", "ply", rb"ply\s*\nformat", holds_faces=True),
     _writable(".pcd", "pcd", rb"# \.PCD|VERSION [\d.]+\s+FIELDS"),
     _writable(".las .laz", "las", rb"LASF"),
@@ -60,7 +65,7 @@ FORMATS = (
     _writable(".tsv", "tables"),
     Format((".pts",), _later("tables:read")),
     Format((".npy",), _later("arrays:read_npy"), signature=rb"\x93NUMPY"),
-    _writable(".npz", "arrays", rb"PK\x03\x04", holds_faces=True),
+    _writable(".npz", "arrays", ZIP, holds_faces=True),
     Format((".bin",), _later("arrays:read_kitti")),
 )
 READERS = {suffix: kind for kind in FORMATS for suffix in kind.suffixes}
@@ -90,10 +95,11 @@ def _check_signature(path: Path, own: Format) -> None:
         start = file.read(64)
     if not start:
         raise InputError("it is empty.")
-    for kind in FORMATS:
-        if kind is not own and kind.signature and re.match(kind.signature, start):
-            suffixes = kind.suffixes + (".zip", ".xlsx") * start.startswith(b"PK")
-            raise InputError(f"it is really a {' or '.join(suffixes)} file. Rename or convert it.")
+    kinds = [kind for kind in FORMATS if kind.signature and re.match(kind.signature, start)]
+    if kinds and own not in kinds:
+        suffixes = [suffix for kind in kinds[::-1] for suffix in kind.suffixes]
+        suffixes += [".zip", ".xlsx"] * start.startswith(b"PK")
+        raise InputError(f"it is really a {' or '.join(suffixes)} file. Rename or convert it.")
 
 
 def labels_file(path: Path) -> Path:
@@ -228,7 +234,10 @@ def entries(folder: Path) -> list[Path]:
             return not (is_run or path.name.startswith(".") or path.name == "__MACOSX")
         return path.suffix.lower() in READERS and not NOT_DATA.fullmatch(path.name)
 
-    return sorted(filter(is_data, folder.iterdir()))
+    found = sorted(filter(is_data, folder.iterdir()))
+    # Beside a glTF file, a .bin holds its vertices and is no KITTI scan.
+    has_buffers = any(path.suffix.lower() == ".gltf" for path in found)
+    return [path for path in found if not (has_buffers and path.suffix.lower() == ".bin")]
 
 
 def find_files(path: Path) -> list[Path]:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from pcjax.ops.bitsets import take
 from pcjax.ops.tiles import Index, Tiles, for_near_tiles
 
-GROUP = 8  # top_k is far slower than max, so a max over groups narrows the search.
+GROUP = 8
 
 
 def _closeness(queries: Array, others: Iterable[Array]) -> Array:
@@ -21,19 +21,27 @@ def _closeness(queries: Array, others: Iterable[Array]) -> Array:
     return jnp.where(jnp.isnan(squares), -jnp.inf, -squares)
 
 
-def _nearest(
-    queries: Float[Array, "3 points"], others: Float[Array, "3 points"], keep: int
-) -> Array:
-    """The `keep` highest closenesses. They lie in the `keep` groups whose own best is highest."""
-    groups = others.reshape(3, GROUP, -1)
-    tops = functools.reduce(
-        jnp.maximum, (_closeness(queries[..., None], groups[:, n, None]) for n in range(GROUP))
-    )
+def closest(
+    queries: Float[Array, "3 queries"], others: Float[Array, "3 points"], keep: int, side: int
+) -> tuple[Float[Array, "queries keep"], Int[Array, "queries keep"]]:
+    """The `keep` highest closenesses and their points. `side` must divide the number of points.
+
+    top_k is far slower than max. So it runs on the best of each group of `side` points, and then
+    on the members of the best groups.
+    """
+    groups = others.reshape(len(others), side, -1)
+    if side <= GROUP:  # Written out, they fuse into one pass.
+        each = (_closeness(queries[..., None], groups[:, n, None]) for n in range(side))
+        tops = functools.reduce(jnp.maximum, each)
+    else:
+        tops = _closeness(queries[..., None, None], groups[:, None]).max(1)
     _, chosen = lax.top_k(tops, min(keep, tops.shape[1]))
     members = [take(axis.T, chosen).reshape(len(chosen), -1) for axis in groups]
     found = _closeness(queries[..., None], members)
     missing = ((0, 0), (0, max(keep - found.shape[1], 0)))
-    return lax.top_k(jnp.pad(found, missing, constant_values=-jnp.inf), keep)[0]
+    best, places = lax.top_k(jnp.pad(found, missing, constant_values=-jnp.inf), keep)
+    own_group = jnp.take_along_axis(chosen, places // side, 1, mode="clip")
+    return best, places % side * tops.shape[1] + own_group
 
 
 def knn_radii(tiles: Tiles, k: int) -> Float[Array, "tiles clouds points"]:
@@ -41,7 +49,7 @@ def knn_radii(tiles: Tiles, k: int) -> Float[Array, "tiles clouds points"]:
     coordinates = tiles.coordinates
     keep = min(k + 1, tiles.ids.shape[0] * tiles.ids.shape[2])
 
-    nearest = jax.vmap(functools.partial(_nearest, keep=keep))
+    nearest = jax.vmap(lambda queries, others: closest(queries, others, keep, GROUP)[0])
 
     def visitor(tile: Index) -> Callable[[Index, Array], Array]:
         def merge(query: Index, best: Array) -> Array:

@@ -20,6 +20,7 @@ class Sizes(NamedTuple):
     points_per_lookup: int | None  # whose sets of neighbours are put together
     ranks_per_block: int  # Prefix sets within a block are built one from another.
     pairs_per_chunk: int
+    distances_per_turn: int  # from queries to points
     rows_per_turn: int | None  # of a voxel grid
     lanes: int  # Rows that travel along pairs are padded to a multiple of this.
     loops_are_cheap: bool  # On an accelerator each turn costs launches, and may wait for the host.
@@ -35,6 +36,7 @@ CPU = Sizes(
     points_per_lookup=32,
     ranks_per_block=32,
     pairs_per_chunk=8192,
+    distances_per_turn=1 << 20,
     rows_per_turn=256,
     lanes=4,  # Rows of 12 floats are scattered four times faster than rows of 9.
     loops_are_cheap=True,
@@ -48,6 +50,7 @@ ACCELERATOR = Sizes(
     points_per_lookup=None,
     ranks_per_block=1,
     pairs_per_chunk=1 << 21,
+    distances_per_turn=1 << 28,
     rows_per_turn=None,
     lanes=1,
     loops_are_cheap=False,

@@ -88,8 +88,9 @@ class Classifier(Model):
         """
         if "pool" not in self.weights["params"]:
             raise InputError("Only PointNet and hybrid classifiers have critical points.")
-        up = self.up_axis(up)
-        if isinstance(found := self._sample(x, up, columns), InputError):
+        with reading(x, columns) as cloud:
+            up = self.up_axis(up or cloud.stored.up)
+        if isinstance(found := self._sample(cloud, up, None), InputError):
             raise found
         wins = _pool_wins(self.network, self.variables, self._source([found]).batch(np.arange(1)))
         points = turn_upright(found.rows[: found.real, :3], self.preprocessing.up, up, False)
@@ -99,20 +100,23 @@ class Classifier(Model):
         self, inputs: Iterable[Input], up: str | None = None, columns: str | None = None
     ) -> Iterator[Prediction | InputError]:
         """Streams an answer per input, in order. A bad one gives its error; the rest go on."""
-        up = self.up_axis(up)
+        self.up_axis(up)  # A wrong one is refused once, and not for each input.
         for chunk in itertools.batched(
             (self._sample(x, up, columns) for x in inputs), CLOUDS_IN_MEMORY
         ):
             found = self._answers([item for item in chunk if not isinstance(item, InputError)])
             yield from (item if isinstance(item, InputError) else next(found) for item in chunk)
 
-    def _sample(self, x: Input, up: str, columns: str | None) -> sampling.Sample | InputError:
+    def _sample(
+        self, x: Input, up: str | None, columns: str | None
+    ) -> sampling.Sample | InputError:
         settings = self.preprocessing
         try:
             with reading(x, columns) as cloud:
                 found = sampling.sample(cloud, settings.num_points, settings.fields, settings)
         except InputError as error:
             return error
+        up = self.up_axis(up or cloud.stored.up)
         return found._replace(
             rows=turn_upright(found.rows, up, settings.up, "normals" in settings.features)
         )

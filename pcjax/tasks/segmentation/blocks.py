@@ -27,7 +27,7 @@ def label_blocks(forward: Forward, cloud: Cloud, options: Options) -> Labels:
     """A point that is NaN or withheld gets `IGNORED` and 0."""
     blocks = forward.preprocessing.blocks
     assert blocks is not None
-    up, scale = options.up or forward.preprocessing.up, options.scale or 1
+    up, scale = options.up or cloud.stored.up or forward.preprocessing.up, options.scale or 1
     prepared = scene.prepare(cloud, forward.preprocessing, up, True, scale)
     corners = grid.covering_corners(prepared.rows, prepared.extent, blocks.size, options.overlap)
     _check_unit(prepared, len(corners) / options.overlap, blocks)

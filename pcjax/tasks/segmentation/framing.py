@@ -112,7 +112,9 @@ def find_frame(labeller: Labeller, cloud: Cloud, options: Options, name: str) ->
             f"--scale={units[0]:.6g} if they were in metres, or --scale=1 if they were like it."
         )
     factors = np.divide(units, usual.metres or 1).tolist() if units else [options.scale or 1] * 2
-    plain = Frame(options.up or ("z" if units else labeller.settings.up), *factors)
+    plain = Frame(
+        options.up or cloud.stored.up or ("z" if units else labeller.settings.up), *factors
+    )
     ups = plain.up if options.up or units else plain.up + "yz".replace(plain.up, "")
     measure = not (options.scale or (units and usual.metres))
     if not (options.checked and (measure or len(ups) > 1)):
