@@ -98,7 +98,7 @@ class UNetSegmenter(nn.Module):
     classes: int
     cell_size: float = key(0.05, "The side of the finest cells.", POSITIVE)
     widths: tuple[int, ...] = key(
-        (16, 32, 48, 64, 96), "Of each level. Each has cells twice as wide.", several(WIDTH, 4, 7)
+        (16, 24, 32, 48, 64), "Of each level. Each has cells twice as wide.", several(WIDTH, 4, 7)
     )
     blocks: int = key(1, "Convolutions at each level on the way down.", between(1, 16))
     head_width: int = key(32, "Of the layer on each point, which is the embedding.", WIDTH)

@@ -40,7 +40,7 @@ class CropKeys:
 
     crops: bool | None = key(None, "Trains on crops and not on blocks. Unset, the network decides.")
     crop_points: int = key(
-        24_576, "The most points in a crop, which has half as many voxels.", POINTS
+        12_288, "The most points in a crop, which has half as many voxels.", POINTS
     )
     ground: str = key(
         "auto",
@@ -57,13 +57,14 @@ class CropKeys:
         0.3, "Half the crops get noise with up to this sigma, in voxels.", NOT_NEGATIVE
     )
     drop_features: float = key(
-        0.2, "The chance that a crop lacks its colours, intensity, returns or normals.", FRACTION
+        0.3, "The chance that a crop lacks its colours, intensity, returns or normals.", FRACTION
+    )
+    tint: float = key(
+        0.1, "The sigma of a crop's gain in colour, and a third of that in intensity.", NOT_NEGATIVE
     )
     stretch: float = key(
-        2.5, "Half the crops of terrain have roofs and crowns up to this much taller.", POSITIVE
+        3.0, "Half the crops of terrain have roofs and crowns up to this much taller.", POSITIVE
     )
-    mix: float = key(0.0, "Experimental.", FRACTION)
-    tint: float = key(0.1, "Experimental.", NOT_NEGATIVE)
 
 
 class StoredScene(NamedTuple):
@@ -96,15 +97,11 @@ class CropSource:
 
     def batch(self, positions: Int[np.ndarray, " batch"], seeds: Seeds = ()) -> Batch:
         """A crop for each position. With `seeds` they are drawn anew, and disturbed."""
-        rows, labels = [], []
-        for position, seed in itertools.zip_longest(positions, seeds, fillvalue=()):
-            rng = np.random.default_rng([position, *seed])
-            parts = 1 + (bool(seed) and rng.random() < self.changes.mix)
-            pairs = [
-                self._crop(rng, bool(seed), self.settings.num_points // parts) for _ in range(parts)
-            ]
-            rows.append(np.concatenate([pair[0] for pair in pairs]))
-            labels.append(np.concatenate([pair[1] for pair in pairs]))
+        crops = [
+            self._crop(np.random.default_rng([position, *seed]), disturb=bool(seed))
+            for position, seed in itertools.zip_longest(positions, seeds, fillvalue=())
+        ]
+        rows, labels = zip(*crops, strict=True)
         return block_batch(self.settings, rows, labels, positions)
 
     def _centre(self, rng: np.random.Generator) -> tuple[StoredScene, np.ndarray]:
@@ -114,10 +111,8 @@ class CropSource:
         scene, _, _, anchors = options[rng.choice(len(options), p=odds / odds.sum())]
         return scene, self.rows[scene.start + rng.choice(anchors), :3]
 
-    def _crop(
-        self, rng: np.random.Generator, disturb: bool, most: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        scene, anchor = self._centre(rng)
+    def _crop(self, rng: np.random.Generator, disturb: bool) -> tuple[np.ndarray, np.ndarray]:
+        (scene, anchor), most = self._centre(rng), self.settings.num_points
         centre = anchor[:2] + rng.uniform(-0.15, 0.15, 2) * scene.side
         # Pushed into the scene, a square at its edge still holds enough points.
         corner = np.maximum(

@@ -19,6 +19,7 @@ from pcjax.geometry.preprocessing import (
 from pcjax.geometry.surroundings import MAY_BE_MISSING
 
 VOXELS = 40  # along a block, which is 2 wide to the network
+COARSER = 1.5  # than 40 voxels to a block of the hybrid. The head still sees every point.
 
 
 def usual_features(surveys: Sequence[Survey]) -> tuple[str, ...]:
@@ -31,7 +32,7 @@ def usual_size(typical: float, training: Sequence[Survey], like: Preprocessing |
     own = _proportions(training)
     if like and like.blocks and like.proportions and own.metres:
         return like.blocks.size * (like.proportions.metres or own.metres) / own.metres
-    return typical
+    return float(f"{COARSER * typical:.2g}")
 
 
 def _proportions(surveys: Sequence[Survey]) -> Proportions:
