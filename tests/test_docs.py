@@ -73,8 +73,11 @@ def test_commands(run, scans, tmp_path, monkeypatch):
     for name in ("scans", "other_scans"):
         shutil.copytree(scans, name)
     Path("rooms").mkdir()
-    for seed, name in enumerate(("rooms/a.laz", "rooms/b.laz", "site.laz", "scan.laz")):
+    for seed, name in enumerate(("rooms/a.laz", "rooms/b.laz", "site.laz", "scan.laz", "tile.laz")):
         pcjax.write(name, tile(seed, side=25))
+    Path("parts/lamp").mkdir(parents=True)
+    for seed in range(3):
+        pcjax.write(f"parts/lamp/{seed}.ply", tile(seed, side=25))
     for name in ("new.ply", "chair.ply"):
         pcjax.write(name, pcjax.read(scans / "ring/4.xyz"))
     np.savetxt("scan.txt", np.arange(60).reshape(10, 6))
@@ -88,5 +91,6 @@ def test_commands(run, scans, tmp_path, monkeypatch):
         if words[0].startswith("--config="):
             name = Path(words[0].removeprefix("--config=")).stem
             words = [f"--config={name}", *words[1:], *short, *[modelnet] * ("modelnet" in name)]
+            words += ["--config.data.crop_points=512"] * (name == "folder_segment")
         status, out, err = run(*words)
         assert status == 0 and out, f"{words}: {err}"

@@ -5,7 +5,8 @@ from helpers import tile
 from matplotlib.colors import to_rgb
 
 from pcjax.datasets.scenes.codes import LabelCodes
-from pcjax.plots import scenes
+from pcjax.ops import metrics
+from pcjax.plots import objects, run, scenes
 
 
 def panels(classes, cloud, labels):
@@ -29,3 +30,15 @@ def test_a_survey_has_asprs_colours_and_a_panel_of_its_errors():
     drawn = panels(("wall", "door", "lamp"), cloud, found)
     assert list(drawn) == ["Input", "Prediction"]
     assert share(drawn["Prediction"], scenes.ASPRS_COLORS[2]) == 0
+
+
+def test_the_worst_mistakes_come_first_and_the_matrix_shows_its_counts():
+    logits, labels = np.float32([[5, 0], [1, 0], [9, 0], [0, 2]]), np.array([0, 1, 1, 1])
+    assert objects.worst(logits, labels).tolist() == [2, 1]
+    scores = metrics.classification_scores(np.array([[1, 0], [2, 17]]), ["a", "b"])
+    texts = run.confusion(scores).axes[0].texts
+    assert {text.get_position(): text.get_text() for text in texts} == {
+        (0, 0): "1",
+        (0, 1): "2",
+        (1, 1): "17",
+    }

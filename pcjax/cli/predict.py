@@ -1,4 +1,4 @@
-"""Names the class of each object, or writes a labelled copy of each scene.
+"""Names the class of each object, or writes a labelled copy of each scene or object of parts.
 
 usage: pcjax predict --model=RUN FILE_OR_FOLDER...
 """
@@ -15,6 +15,7 @@ FLAGS = (
     flags.OVERWRITE,
     *flags.FILES,
     Flag("similar", Path, "objects: also list the nearest shapes in this folder"),
+    Flag("category", str, "parts: the kind of object; by default the name of its folder"),
     *flags.LABELLING,
     Flag("cluster", str, "scenes: the address of a Dask scheduler, whose workers take the tiles"),
     Flag("classification", bool, "scenes: also replace LAS's own classification"),

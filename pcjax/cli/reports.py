@@ -9,6 +9,7 @@ TITLES = {
     "overall_accuracy": "Overall accuracy",
     "mean_class_accuracy": "Mean class accuracy",
     "mean_iou": "Mean IoU",
+    "class_mean_iou": "Class mean IoU",
     "retrieval_map": "Retrieval mAP",
     "validation_accuracy": "Validation accuracy",
 }

@@ -23,6 +23,7 @@ BUILT_IN = MappingProxyType(
             "pointnet_segment": "pcjax.models.pointnet:PointNetSegmenter",
             "pointwise_segment": "pcjax.models.pointwise:PointwiseSegmenter",
             "hybrid_segment": "pcjax.models.hybrid:HybridSegmenter",
+            "pointnet_parts": "pcjax.models.pointnet:PointNetParts",
             "unet_segment": "pcjax.models.unet:UNetSegmenter",
         },
         "data": {
@@ -32,6 +33,8 @@ BUILT_IN = MappingProxyType(
             "scanobjectnn": "pcjax.datasets.scanobjectnn:load",
             "folder": "pcjax.datasets.folder:load",
             "synthetic": "pcjax.datasets.synthetic:load",
+            "shapenetpart": "pcjax.datasets.parts:load_shapenet",
+            "parts": "pcjax.datasets.parts:load_folder",
             "s3dis": "pcjax.datasets.scenes.s3dis:load",
             "scenenn": "pcjax.datasets.scenes.scenenn:load",
             "scenes": "pcjax.datasets.scenes.folder:load",
@@ -45,7 +48,7 @@ BUILT_IN = MappingProxyType(
         },
         "augment": {
             name: f"pcjax.datasets.augment:{name}"
-            for name in ("scale", "symmetries", "rotate", "shift", "jitter", "thin")
+            for name in ("scale", "symmetries", "rotate", "shift", "jitter", "thin", "tumble")
         },
     }
 )

@@ -36,6 +36,7 @@ class AugmentKeys:
     shift: float = key(0.0, "The largest offset per axis.", NOT_NEGATIVE)
     jitter: float = key(0.01, "Sigma of the noise per coordinate, cut at 5 sigma.", NOT_NEGATIVE)
     thin: float = key(0.0, "The largest share of a cloud's points that is left out.", FRACTION)
+    tumble: bool = key(False, "Any rotation at all, for objects that may lie any way up.")
     extra: dict = key({}, "Further augmentations. Other keys are keyword arguments.", ENTRIES)
 
 
@@ -114,6 +115,17 @@ def thin(key: Array, batch: Batch, most: float, *, axis_name: AxisName) -> Batch
     return batch._replace(mask=kept if batch.mask is None else kept & batch.mask)
 
 
+def tumble(key: Array, batch: Batch, *, preprocessing: Preprocessing, axis_name: AxisName) -> Batch:
+    """Rotates by a random unit quaternion, so that every orientation is as likely."""
+    draws = _draw(key, batch, axis_name, 1, 4, draw=jax.random.normal)
+    real, axis = jnp.split(draws / jnp.linalg.norm(draws, axis=-1, keepdims=True), [1], -1)
+
+    def turned(vectors: Array) -> Array:
+        return vectors + 2 * jnp.cross(axis, jnp.cross(axis, vectors) + real * vectors)
+
+    return _change_vectors(batch, preprocessing, turned(jnp.asarray(batch.points)), turned)
+
+
 def augment(
     key: PRNGKeyArray,
     batch: Batch,
@@ -129,6 +141,7 @@ def augment(
         (settings.shift, "shift", {"most": settings.shift}),
         (settings.jitter, "jitter", {"sigma": settings.jitter}),
         (settings.thin, "thin", {"most": settings.thin}),
+        (settings.tumble, "tumble", {}),
         *((True, entry["name"], dict(entry)) for _, entry in sorted(settings.extra.items())),
     ]
     batch = jax.tree.map(jnp.asarray, batch)

@@ -50,6 +50,7 @@ class Source:
     ids: Int[np.ndarray, " examples"]  # the stored examples that belong to this source
     counts: Int[np.ndarray, " stored"] | None = None  # real points, which come first; None: all
     steps: tuple[Callable[[np.ndarray, np.ndarray | None], np.ndarray], ...] = ()  # see `then`
+    drawn: int | None = None  # A batch has so many of the points: the first, or in training any.
 
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray, counts: np.ndarray | None = None) -> "Source":
@@ -92,7 +93,9 @@ class Source:
 
     def checksum(self, start: int) -> int:
         """Continues a CRC with the stored examples."""
-        for table in itertools.chain(self.label_chunks(), (self.rows[n] for n in self.ids)):
+        for table in itertools.chain(
+            self.label_chunks(), (self.rows[n, : self.drawn] for n in self.ids)
+        ):
             start = zlib.crc32(np.ascontiguousarray(table).data, start)
         return start
 
@@ -100,6 +103,12 @@ class Source:
         """The examples at these positions."""
         ids = self.ids[positions]
         rows = np.asarray(self.rows[ids], np.float32)
+        if self.drawn and seeds:
+            orders = [
+                np.random.default_rng([*seed, 2]).permutation(rows.shape[1]) for seed in seeds
+            ]
+            rows = np.take_along_axis(rows, np.array(orders)[:, : self.drawn, None], 1)
+        rows = rows[:, : self.drawn]
         mask = None if self.counts is None else np.arange(rows.shape[1]) < self.counts[ids, None]
         for step in self.steps:
             rows = step(rows, mask)

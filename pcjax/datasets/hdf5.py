@@ -1,5 +1,6 @@
 """Labelled clouds in HDF5 files with the keys `data` and `label`."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,22 +20,27 @@ def read_list(path: Path) -> list[str]:
     return [line for line in lines if line]
 
 
-def read_clouds(paths: Sequence[Path], num_points: int, classes: int) -> Source:
-    """Clouds of xyz, with a label each."""
-    points, labels = zip(*(read_file(path, num_points) for path in paths), strict=True)
+def read_clouds(
+    paths: Sequence[Path], num_points: int, classes: int, redrawn: bool = False
+) -> Source:
+    """Clouds of xyz, with a label each. If `redrawn`, training takes any of a cloud's points."""
+    points, labels = zip(
+        *(read_file(path, num_points, whole=redrawn) for path in paths), strict=True
+    )
     for path, stored in zip(paths, labels, strict=True):
         if (wrong := np.flatnonzero(~np.isin(stored, np.arange(classes)))).size:
             raise InputError(
                 f"{path}: cloud {wrong[0]} has label {stored[wrong[0]]}, but the {classes} class "
                 f"names allow 0 to {classes - 1}. Correct the label or the list of names."
             )
-    return Source.of(np.concatenate(points), np.concatenate(labels))
+    source = Source.of(np.concatenate(points), np.concatenate(labels))
+    return dataclasses.replace(source, drawn=num_points if redrawn else None)
 
 
 def read_file(
-    path: Path, num_points: int, channels: int = 3, per_point: bool = False
+    path: Path, num_points: int, channels: int = 3, per_point: bool = False, whole: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The first `num_points` points of every cloud. These files store points in no scan order."""
+    """The first `num_points` points of every cloud, or its `whole`. They are in no scan order."""
     try:
         with h5py.File(path, "r") as file:
             if "data" not in file or "label" not in file:
@@ -54,7 +60,7 @@ def read_file(
                     f"data.num_points is {num_points}, but {path} stores {data.shape[1]} points "
                     f"a cloud. Pass --config.data.num_points={data.shape[1]} or fewer."
                 )
-            points = data[:, :num_points].astype(np.float32)
+            points = data[:, : None if whole else num_points].astype(np.float32)
     except OSError as error:
         raise InputError(
             f"{path} is missing, truncated or not HDF5 ({error}). Copy or download it again."

@@ -39,7 +39,10 @@ def load(settings: ScanObjectKeys) -> Dataset:
     preprocessing = Preprocessing(settings.num_points, "y")
     train, test = (
         hdf5.read_clouds(
-            [folder / f"{split}_objectdataset{suffix}.h5"], settings.num_points, len(CLASSES)
+            [folder / f"{split}_objectdataset{suffix}.h5"],
+            settings.num_points,
+            len(CLASSES),
+            redrawn=split == "training",
         ).then(preprocessing.normalize)
         for split in ("training", "test")
     )

@@ -15,7 +15,7 @@ from pcjax.ops import metrics
 from pcjax.training import run_folder
 from pcjax.training.metrics_log import read_rows
 
-SCORES = (*metrics.SUMMARY, "retrieval_map", "validation_accuracy")
+SCORES = (*metrics.SUMMARY, "class_mean_iou", "retrieval_map", "validation_accuracy")
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from pcjax.io.cloud import Cloud
 from pcjax.io.columns import NAME_THEM, UNNAMED
 
 OPTIONAL_FIELDS = ("normals", "colors", "intensity")  # "auto" takes those that the data has
+LABELS = "labels"  # asks for each point's label code as if it were a field
 USUAL_COLOR = 0.4  # for a model that has no mean of its own, or is still to be trained
 FAR_FROM_TRAINING = 3  # standard deviations
 
@@ -31,6 +32,12 @@ def feature(
     cloud: Cloud, name: str, model: Preprocessing | None = None
 ) -> Float[np.ndarray, "points width"]:
     """A field at its format's scale. Where the format allows several, the model's data decides."""
+    if name == LABELS:
+        if cloud.labels is None or not cloud.has_labels or np.abs(cloud.labels).max() > 2**24:
+            raise InputError(
+                "it has no labels. Give it a field named label, of small whole numbers."
+            )
+        return np.asarray(cloud.labels)[:, None]
     check_feature(cloud, name)
     table, others = cloud.field(name), cloud.other_scales.get(name)
     if not others or not (mean := np.nanmean(table, dtype=np.float64)) > 0:

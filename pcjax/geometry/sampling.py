@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pcjax.errors import InputError
-from pcjax.geometry.features import feature
+from pcjax.geometry.features import LABELS, feature
 from pcjax.geometry.preprocessing import Preprocessing, turn_upright, width
 from pcjax.geometry.strays import find_spikes, find_strays
 from pcjax.io.cloud import Cloud
@@ -17,6 +17,7 @@ class Sample(NamedTuple):
 
     rows: Float[np.ndarray, "num_points channels"]  # centred xyz and the fields, then zeros
     real: int  # rows before the padding
+    centre: Float[np.ndarray, " 3"]  # what was subtracted from the coordinates
     non_finite: int  # points that were left out as NaN, infinite or withheld
     strays: int  # points, or faces and points drawn on them, that were left out as strays
 
@@ -58,7 +59,7 @@ def sample(
     places, strays = np.flatnonzero(usable), 0
     if not len(places):
         raise InputError("it has no finite point.")
-    if cloud.faces is None:
+    if cloud.faces is None or LABELS in fields:  # Labels cannot be blended across a face.
         tables = [cloud.points, *(feature(cloud, name, model) for name in fields)]
         if not keep_strays:
             found = find_strays(cloud.points if usable.all() else cloud.points[places])
@@ -81,11 +82,11 @@ def sample(
             real, strays = real[~found], strays + found.sum()
     if not np.ptp(real[:, :3], axis=0).any():
         raise InputError("all its points are in one place, so it has no shape.")
-    real[:, :3] -= real[:, :3].mean(0)  # while still in float64
+    real[:, :3] -= (centre := real[:, :3].mean(0))  # while still in float64
     if not 1e-15 < np.abs(real[:, :3]).max() < 1e15:
         raise InputError("its extent is beyond the limits of 1e-15 to 1e15, so it may be damaged.")
     rows = np.zeros((num_points, 3 + width(fields)), np.float32)
     rows[: len(real)] = np.nan_to_num(real, posinf=0, neginf=0)
     if up and cloud.stored.up:
         rows = turn_upright(rows, cloud.stored.up, up, "normals" in fields)
-    return Sample(rows, len(real), int((~usable).sum()), int(strays))
+    return Sample(rows, len(real), centre, int((~usable).sum()), int(strays))

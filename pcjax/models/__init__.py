@@ -2,7 +2,7 @@
 
 from pcjax.models.calling import Context, Output, apply, build_network
 from pcjax.models.hybrid import Hybrid, HybridSegmenter
-from pcjax.models.pointnet import PointNet, PointNetSegmenter
+from pcjax.models.pointnet import PointNet, PointNetParts, PointNetSegmenter
 from pcjax.models.pointwise import NeighborCells, PointwiseCNN, PointwiseConv, PointwiseSegmenter
 from pcjax.models.unet import UNetSegmenter
 
@@ -13,6 +13,7 @@ __all__ = [
     "NeighborCells",
     "Output",
     "PointNet",
+    "PointNetParts",
     "PointNetSegmenter",
     "PointwiseCNN",
     "PointwiseConv",

@@ -11,7 +11,6 @@ from pcjax.models.calling import Output
 from pcjax.models.layers import DenseUnit, Dropout, Mask, Network, PointUnit, PooledUnit, glorot
 from pcjax.ops.norm import Deferred, activate, keep_real
 
-TNET_WIDTHS, TNET_HEAD_WIDTHS = (64, 128, 1024), (512, 256)
 SEGMENT_HEAD_NORM_DECAY = 0.9  # The original leaves these units out of its schedule.
 
 
@@ -25,15 +24,17 @@ class TNet(nn.Module):
     """Predicts each cloud's alignment matrix, which starts as the identity."""
 
     dtype: str = "float32"
+    widths: tuple[int, ...] = (64, 128, 1024)
+    head_widths: tuple[int, ...] = (512, 256)
 
     @nn.compact
     def __call__(self, x: Deferred, mask: Mask, training: bool) -> Float[Array, "batch size size"]:
         size = x.linear.shape[-1]
-        for index, width in enumerate(TNET_WIDTHS[:-1]):
+        for index, width in enumerate(self.widths[:-1]):
             init = _coordinate_init if x.affine is None else glorot
             x = PointUnit(width, self.dtype, init, name=f"point_{index}")(x, mask, training)
-        pooled, _ = PooledUnit(TNET_WIDTHS[-1], self.dtype, name="pool")(x, mask, training)
-        for index, width in enumerate(TNET_HEAD_WIDTHS):
+        pooled, _ = PooledUnit(self.widths[-1], self.dtype, name="pool")(x, mask, training)
+        for index, width in enumerate(self.head_widths):
             pooled = DenseUnit(width, name=f"head_{index}")(pooled, training)
         offset = nn.Dense(size * size, kernel_init=nn.initializers.zeros, name="matrix")(pooled)
         return offset.reshape(-1, size, size) + jnp.eye(size, dtype=offset.dtype)[None]
@@ -114,3 +115,43 @@ class PointNetSegmenter(SharedLayers):
             x = unit(x, mask, training, context=None if index else context)
         embedding = activate(*x)
         return Output(self.classify(embedding, training), embedding)
+
+
+class PointNetParts(SharedLayers):
+    """The head sees every shared layer, their pool, and the features, which hold the category."""
+
+    local_widths: tuple[int, ...] = (64, 128, 128)
+    global_widths: tuple[int, int] = key(
+        (512, 2048), "The two shared layers after the feature transform.", several(WIDTH, 2, 2)
+    )
+    head_widths: tuple[int, ...] = (256, 256, 128)
+    dropout: float = 0.0
+    inner_dropout: float = key(0.2, "Between the layers of the head.", FRACTION)
+
+    @nn.compact
+    def __call__(self, batch: Batch, training: bool = False) -> Output:
+        mask, dtype = batch.mask, self.dtype
+        points, features = (keep_real(jnp.asarray(x), mask) for x in batch[:2])
+        tnet = TNet(dtype, head_widths=(128, 128), name="input_tnet")
+        input_transform = tnet(Deferred(points), mask, training)
+        layers = [Deferred(points @ input_transform)]
+        for index, width in enumerate(self.local_widths):
+            init = glorot if index else _coordinate_init
+            layers += [
+                PointUnit(width, dtype, init, name=f"local_{index}")(layers[-1], mask, training)
+            ]
+        feature_transform = TNet(dtype, (256, 1024), name="feature_tnet")(
+            layers[-1], mask, training
+        )
+        unit = PointUnit(self.global_widths[0], dtype, name="global_0")
+        layers += [unit(layers[-1], mask, training, feature_transform)]
+        pooled, last = PooledUnit(self.global_widths[1], dtype, name="pool")(
+            layers[-1], mask, training
+        )
+
+        x = jnp.concatenate([*(activate(*layer) for layer in (*layers[1:], last)), features], -1)
+        for index, width in enumerate(self.head_widths):
+            x = Dropout(self.inner_dropout)(x, training) if index else x
+            unit = PointUnit(width, dtype, name=f"head_{index}")
+            x = activate(*unit(Deferred(x), mask, training, context=None if index else pooled))
+        return Output(self.classify(x, training), x, input_transform, feature_transform)

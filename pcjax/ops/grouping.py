@@ -23,6 +23,7 @@ class Neighbors(NamedTuple):
     distance: Float[Array, "batch queries k"]
 
 
+@jax.jit
 def group(
     values: Shaped[Array, "batch points *channels"], index: Int[Array, "batch ..."]
 ) -> Shaped[Array, "batch ..."]:

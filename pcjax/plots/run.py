@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from pcjax.ops.metrics import Scores
 
-MAX_FILTERS = 16
+MAX_FILTERS, MAX_COUNTED_CLASSES = 16, 60
 NO_LOSSES = ("step", "split", "accuracy", "learning_rate", "clouds_per_second")
 
 
@@ -37,13 +37,16 @@ def curves(rows: list[Scores]) -> Figure:
 
 
 def confusion(results: Scores) -> Figure:
-    """The confusion matrix, with each row as shares of its true class."""
+    """The confusion matrix, shaded by each row's shares, with the counts written in it."""
     counts, names = np.array(results["confusion"]), list(results["per_class"])
-    side = min(4 + 0.15 * len(names), 30)
+    side = min(4 + 0.06 * max(len(str(counts.max())), 3) * len(names), 30)
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), shrink=0.7)
+    for row, column in np.argwhere(counts) if len(names) <= MAX_COUNTED_CLASSES else ():
+        shade = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, counts[row, column], c=shade, size=6, ha="center", va="center")
     axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
     axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
     title = f"{results['overall_accuracy']:.1%} of {results['count']} correct"

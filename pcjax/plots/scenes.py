@@ -45,7 +45,7 @@ class Labeller(Protocol):
     def codes(self) -> LabelCodes: ...
 
 
-def _visible(cloud: Cloud, up: str) -> tuple[np.ndarray, np.ndarray]:
+def _visible(cloud: Cloud, up: str, cut_ceiling: bool) -> tuple[np.ndarray, np.ndarray]:
     """The points to draw, far ones first, and their places on the page with their height."""
     finite = np.flatnonzero(frames.measured(cloud))
     finite = finite if len(finite) else scene.finite_points(cloud)
@@ -53,7 +53,9 @@ def _visible(cloud: Cloud, up: str) -> tuple[np.ndarray, np.ndarray]:
     points = turn_upright(cloud.points[shown], up, "z", False)
     low, high = np.array([scene.bounds(values) for values in points.T]).T
     top = points[:, 2] > high[2] - TOP_LAYER * (high[2] - low[2])
-    top &= frames.Shape.of(cloud, frames.Frame(up)).storey > 0  # Roofs and crowns stay.
+    top &= (
+        cut_ceiling and frames.Shape.of(cloud, frames.Frame(up)).storey > 0
+    )  # Roofs and crowns stay.
     kept = ((points >= low) & (points <= high)).all(1) & ~(top & (CEILING_SHARE < top.mean() < 0.6))
     x, y, z = (points[kept] - low).T
     right, away = (
@@ -83,9 +85,11 @@ def _are_asprs(codes: Collection[int]) -> bool:
     return all(code in ASPRS_COLORS or code > max(ASPRS_COLORS) for code in codes)
 
 
-def scene_figure(model: Labeller, cloud: Cloud, labels: np.ndarray, title: str, up: str) -> Figure:
+def scene_figure(
+    model: Labeller, cloud: Cloud, labels: np.ndarray, title: str, up: str, cut_ceiling: bool = True
+) -> Figure:
     """From above at a slant, with any ceiling cut away. A cloud with labels adds the errors."""
-    shown, page = _visible(cloud, up)
+    shown, page = _visible(cloud, up, cut_ceiling)
     palette = _palette(model)
     classes = {"Prediction": model.codes.encode(labels[shown])}
     if cloud.labels is not None and cloud.has_labels:

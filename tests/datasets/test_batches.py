@@ -4,8 +4,8 @@ import pytest
 
 from pcjax import Cloud, InputError
 from pcjax.config import base_config
-from pcjax.datasets.augment import augment
-from pcjax.datasets.batch import Source, training_batch
+from pcjax.datasets.augment import AugmentKeys, augment
+from pcjax.datasets.batch import Batch, Source, training_batch
 from pcjax.geometry import sampling
 from pcjax.geometry.preprocessing import Preprocessing, turn, turn_upright
 
@@ -141,3 +141,12 @@ def test_padding_does_not_change_normalisation():
     np.testing.assert_allclose(
         layout.normalize(rows, mask)[:, :5], layout.normalize(rows[:, :5]), atol=1e-6
     )
+
+
+def test_tumbling_gives_every_orientation_alike_and_turns_the_normals_too():
+    axes = np.tile(np.eye(3, dtype="f4"), (4000, 1, 1))
+    settings = AugmentKeys(rotate=False, jitter=0.0, tumble=True)
+    batch = Batch(axes, axes, None, None, None)
+    turned = augment(jax.random.key(0), batch, settings, Preprocessing(3, "z", ("normals",)))
+    np.testing.assert_allclose(turned.points @ turned.features.mT, axes, atol=1e-5)
+    assert (np.linalg.det(turned.points) > 0).all() and np.abs(turned.points.mean(0)).max() < 0.04

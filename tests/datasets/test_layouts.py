@@ -115,6 +115,10 @@ def test_scanobjectnn(tmp_path):
     dataset = load(recognize(tmp_path), tmp_path)
     assert [dataset.classes[code] for code in dataset.test.example_labels] == ["table", "toilet"]
     assert np.abs(next(dataset.test.batches()).points.mean(1)).max() < 1e-5
+    train = load("scanobjectnn", tmp_path, num_points=8).train
+    first, again, later = (train.batch(np.arange(1), [(0, n, 0)]).points for n in (1, 1, 2))
+    assert first.shape == (1, 8, 3) and (first == again).all()
+    assert not np.allclose(np.sort(first, 1), np.sort(later, 1))
     with pytest.raises(InputError, match="main_split_nobg"):
         load("scanobjectnn", tmp_path, variant="OBJ_ONLY")
 

@@ -133,7 +133,7 @@ class Classifier(Model):
         distances = metrics.distances(embeddings, self.weights["centers"]).min(1).tolist()
         for n, shares in enumerate(odds / odds.sum(1, keepdims=True)):
             ranked = {self.classes[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
-            best, left_out = next(iter(ranked.items())), samples[n][2:]
+            best, left_out = next(iter(ranked.items())), samples[n][-2:]
             yield Prediction(*best, ranked, distances[n], embeddings[n], *left_out)
 
     @classmethod
@@ -209,12 +209,22 @@ class Classifier(Model):
     def pictures(self, split: Source, description: str) -> "dict[str, Figure]":
         from pcjax.plots import objects
 
-        shown = split.subset(objects.varied(split.example_labels))
-        batch, predicted = next(shown.batches()), self.forward(shown).logits.argmax(1)
-        figure = objects.predictions(
-            batch, predicted, self.classes, self.preprocessing.up, description
-        )
-        return {"predictions": figure}
+        logits, labels = self.forward(split).logits, split.example_labels
+        sheets = {
+            "predictions": ("Predictions on test clouds", objects.varied(labels)),
+            "mistakes": ("The worst mistakes on test clouds", objects.worst(logits, labels)),
+        }
+        return {
+            name: objects.predictions(
+                split.batch(shown),
+                logits[shown].argmax(1),
+                self.classes,
+                self.preprocessing.up,
+                f"{title}: {description}",
+            )
+            for name, (title, shown) in sheets.items()
+            if len(shown)
+        }
 
 
 @functools.partial(jax.jit, static_argnums=0)
