@@ -92,5 +92,5 @@ def test_commands(run, scans, tmp_path, monkeypatch):
             name = Path(words[0].removeprefix("--config=")).stem
             words = [f"--config={name}", *words[1:], *short, *[modelnet] * ("modelnet" in name)]
             words += ["--config.data.crop_points=512"] * (name == "folder_segment")
-        status, out, err = run(*words)
+        status, out, err = run(*words, *[*short, "--seeds=1"] * (words[0] == "sweep"))
         assert status == 0 and out, f"{words}: {err}"

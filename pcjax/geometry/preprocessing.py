@@ -14,8 +14,10 @@ SIZE = "size"  # a feature that is made here: the logarithm of the cloud's radiu
 # Two more, for scenes: xyz from the scene's low corner, and the same as a share of its extent.
 SCENE_XYZ, RELATIVE_XYZ = "scene_xyz", "relative_xyz"
 HEIGHT, RETURNS = "height", "returns"  # of tiled scenes: see `surroundings`
-WIDTHS = dict.fromkeys(("normals", "colors", SCENE_XYZ, RELATIVE_XYZ), 3)  # Others have one.
-WIDTHS |= {HEIGHT: 3, RETURNS: 2}
+WIDTHS = dict.fromkeys(
+    ("normals", "colors", SCENE_XYZ, RELATIVE_XYZ, HEIGHT), 3
+)  # Others have one.
+WIDTHS |= {RETURNS: 2}
 GROUND_QUANTILE = 100  # One in this many of a block's points may be noise below its ground.
 HEADING_STEPS = 10, 2.5, 0.625  # degrees: each round of `_heading` tries four to either side
 
@@ -108,9 +110,7 @@ class Preprocessing:
     scales: tuple[float, ...] = ()
     blocks: Blocks | None = None
     align: bool = False  # Objects are turned about the up axis, to lie along the other two.
-    proportions: Proportions | None = (
-        None  # With them, a scene is taken in tiles and not in blocks.
-    )
+    proportions: Proportions | None = None  # With them, a scene is taken in tiles, not blocks.
 
     def __post_init__(self) -> None:
         check_up(self.up)

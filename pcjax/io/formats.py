@@ -109,9 +109,8 @@ def labels_file(path: Path) -> Path:
 
 def _read_labels(path: Path, points: int) -> np.ndarray:
     with open_text(path) as file, contextlib.suppress(ValueError):
-        if path.stat().st_size and (labels := np.loadtxt(file, np.int64, ndmin=1)).shape == (
-            points,
-        ):
+        labels = np.loadtxt(file, np.int64, ndmin=1) if path.stat().st_size else np.zeros(0)
+        if labels.shape == (points,):
             return labels
     raise InputError(
         f"{path.name} beside it must have one whole number on each of {points:,} lines. Copy it "

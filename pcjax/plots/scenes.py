@@ -110,9 +110,8 @@ def scene_figure(
         axes.scatter(page[:, 0], page[:, 1], area, colors, marker="s", linewidths=0)
         axes.set(title=name, aspect="equal")
         axes.set_axis_off()
-    present = np.flatnonzero(np.isin(range(len(model.classes)), list(classes.values())))[
-        :MAX_LEGEND
-    ]
+    shown_classes = np.isin(range(len(model.classes)), list(classes.values()))
+    present = np.flatnonzero(shown_classes)[:MAX_LEGEND]
     legend = figure.legend(
         [Patch(color=palette[number]) for number in present],
         [model.classes[number] for number in present],

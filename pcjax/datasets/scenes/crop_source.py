@@ -115,14 +115,11 @@ class CropSource:
         (scene, anchor), most = self._centre(rng), self.settings.num_points
         centre = anchor[:2] + rng.uniform(-0.15, 0.15, 2) * scene.side
         # Pushed into the scene, a square at its edge still holds enough points.
-        corner = np.maximum(
-            np.minimum(centre - scene.side / 2, np.subtract(scene.high, scene.side)), scene.low
-        )
-        corner = corner.clip(anchor[:2] - scene.side, anchor[:2])
+        corner = np.minimum(centre - scene.side / 2, np.subtract(scene.high, scene.side))
+        corner = np.maximum(corner, scene.low).clip(anchor[:2] - scene.side, anchor[:2])
         own = slice(scene.start, scene.end)
-        members = scene.start + grid.Columns(self.rows[own], self.keys[own], scene.side).members(
-            corner
-        )
+        columns = grid.Columns(self.rows[own], self.keys[own], scene.side)
+        members = scene.start + columns.members(corner)
         if disturb and rng.random() < 0.5:
             share = (1 - self.changes.thinning) ** rng.random()
             members = members[rng.random(len(members)) < max(share, 1000 / len(members))]
@@ -238,12 +235,5 @@ def crop_scenes(
     )
     rows, keys, labels = (np.asarray(np.memmap(folder / n, d, "r")) for n, d in ARRAYS.items())
     stored = [StoredScene(*row) for row in json.loads((folder / "scenes.json").read_text("utf-8"))]
-    return CropSource(
-        scenes,
-        settings,
-        rows.reshape(-1, 3 + width(settings.features)),
-        keys,
-        labels,
-        stored,
-        changes,
-    )
+    rows = rows.reshape(-1, 3 + width(settings.features))
+    return CropSource(scenes, settings, rows, keys, labels, stored, changes)

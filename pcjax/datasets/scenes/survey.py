@@ -107,17 +107,6 @@ def survey(file: SceneFile, up: str) -> Survey:
         write_json(folder / "survey.json", facts)
 
     folder = prepared_folder(file.paths, ["survey", file.variant, up], write)
-    pairs, fields, size, non_finite, las, metres, shape = json.loads(
-        (folder / "survey.json").read_text("utf-8")
-    )
+    pairs, *facts, shape = json.loads((folder / "survey.json").read_text("utf-8"))
     with np.load(folder / "sketch.npz") as stored:
-        return Survey(
-            dict(pairs),
-            fields,
-            size,
-            non_finite,
-            las,
-            metres,
-            frames.Shape(*shape),
-            Sketch(**stored),
-        )
+        return Survey._make([dict(pairs), *facts, frames.Shape(*shape), Sketch(**stored)])

@@ -25,11 +25,8 @@ class Finished:
         self._records, self.rows = [], dict[int, Row]()
         for number, (target, paths) in enumerate(zip(targets, sources, strict=True)):
             own = digest.copy()
-            own.update(
-                repr(
-                    [target.resolve(), *(stamp(path) for path in paths if path.is_file())]
-                ).encode()
-            )
+            stamps = [stamp(path) for path in paths if path.is_file()]
+            own.update(repr([target.resolve(), *stamps]).encode())
             self._records.append(record := cache_folder("finished") / own.hexdigest())
             with contextlib.suppress(OSError, ValueError):
                 row = json.loads(record.read_bytes())

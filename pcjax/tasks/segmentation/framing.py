@@ -17,7 +17,8 @@ from pcjax.tasks.segmentation.tiles import Labeller
 # All these are ratios to the training scenes.
 STOREYS, CONVERTED_STOREYS = (0.5, 2.5), (0.7, 1.6)
 SPACINGS = 0.01, 30
-SPARSE, TALL = 1.6, 2.2  # Both together are what feet look like.
+# Feet make a landscape 3.3 times as sparse and as tall. A thin scan of a forest is a little of each.
+SPARSE, TALL, SPARSE_TIMES_TALL = 1.75, 2, 5.5
 ON_ITS_SIDE = 4  # how much deeper a landscape is across than from above
 PROBE_REACH = 80  # voxels
 SURE, DOUBTFUL = 0.05, 0.02  # gains in the network's mean confidence
@@ -30,6 +31,8 @@ def unit_of(shape: Shape, usual: Proportions) -> float:
     if not (shape.spacing and usual.spacing):
         return 1.0
     spacing, metres = shape.spacing / usual.spacing, usual.metres or 1
+    relief = shape.relief / (usual.relief or np.inf)
+    in_feet = spacing > SPARSE and relief > TALL and spacing * relief > SPARSE_TIMES_TALL
     if shape.storey and usual.storey:
         if STOREYS[0] < (ratio := shape.storey / usual.storey) < STOREYS[1]:
             return 1.0
@@ -38,9 +41,7 @@ def unit_of(shape: Shape, usual: Proportions) -> float:
         if plausible and frames.nearest_unit(metres / spacing)[0] == name:
             return unit / metres
         sign = f"its rooms are {shape.storey:.3g} high, against {usual.storey:.3g} in training"
-    elif SPACINGS[0] < spacing < SPACINGS[1] and not (
-        spacing > SPARSE and shape.relief > TALL * usual.relief
-    ):
+    elif SPACINGS[0] < spacing < SPACINGS[1] and not in_feet:
         return 1.0
     else:
         name, unit = frames.nearest_unit(metres / max(spacing, 3))

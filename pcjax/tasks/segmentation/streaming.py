@@ -70,10 +70,8 @@ class SortedScene:
             order = self.buckets.shelf.fill(np.empty(seen, np.int32), at)
             answers = self._answers.fill(np.empty(seen, ANSWER), first * ANSWER.itemsize)
             labels = Labels(np.full(points, IGNORED, np.int32), np.zeros(points, np.float32))
-            labels.classes[order], labels.confidence[order] = (
-                answers["classes"],
-                answers["confidence"],
-            )
+            for values, name in zip(labels, Labels._fields, strict=True):
+                values[order] = answers[name]
             first += seen
             yield labels
 
