@@ -1,11 +1,11 @@
-"""The model that ships with pcjax."""
+"""The models that ship with pcjax."""
 
 import json
 
 import numpy as np
 import pytest
 import trimesh
-from helpers import write_modelnet
+from helpers import tile, write_modelnet
 
 import pcjax
 from pcjax.export import stablehlo as export
@@ -35,7 +35,8 @@ def test_it_names_a_mesh_even_beside_a_data_folder_of_its_name(run, tmp_path, mo
     status, out, _ = run("predict", "--model=modelnet40", "chair.off", "--json")
     assert status == 0 and json.loads(out)["label"] == "chair"
     assert "1, 2 or 4" in run("evaluate", "--model=modelnet40", "--votes=3")[2]
-    assert sum(path.stat().st_size for path in storage.BUNDLED.rglob("*")) < 5e6
+    for folder in storage.BUNDLED.iterdir():
+        assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
 
 
 def test_heading_unit_and_density_do_not_change_its_answer(model):
@@ -68,3 +69,18 @@ def test_real_meshes(model, real_data):
         a.label == p.parents[1].name for a, p in zip(model.classify(paths), paths, strict=True)
     ]
     assert len(right) == 20 and sum(right) >= 16
+
+
+def test_aerial_writes_asprs_classes_to_a_bare_synthetic_tile(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cloud = tile(3, 50, 10)
+    pcjax.write("tile.laz", pcjax.Cloud(cloud.points))
+    assert run("predict", "--model=aerial", "tile.laz", "--classification")[0] == 0
+    found = pcjax.read("predictions/tile.laz").labels
+    for own, asprs in ((2, 2), (6, 6), (65, 5)):
+        assert np.mean(found[cloud.labels == own] == asprs) > 0.8
+
+
+def test_aerial_on_real_lidar(real_data):
+    cloud = pcjax.read(real_data / "lidarhd/train/coast.laz")  # a cliff above the sea
+    assert np.mean(pcjax.load("aerial").segment(cloud) == cloud.labels) > 0.9

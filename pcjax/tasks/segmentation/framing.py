@@ -17,7 +17,7 @@ from pcjax.tasks.segmentation.tiles import Labeller
 # All these are ratios to the training scenes.
 STOREYS, CONVERTED_STOREYS = (0.5, 2.5), (0.7, 1.6)
 SPACINGS = 0.01, 30
-# Feet make a landscape 3.3 times as sparse and as tall. A thin scan of a forest is a little of each.
+# Feet make a landscape 3.3 times as sparse and as tall. A thin scan of a forest is a bit of each.
 SPARSE, TALL, SPARSE_TIMES_TALL = 1.75, 2, 5.5
 ON_ITS_SIDE = 4  # how much deeper a landscape is across than from above
 PROBE_REACH = 80  # voxels
