@@ -1,7 +1,8 @@
-"""The height of indoor points above the floor of their own storey. Lengths are in voxels.
+"""The height of indoor points above the floor of their own storey.
 
 A slab is a peak in the histogram of heights around a place. The lowest slab is a floor. So is one
 that has a void under it and walls on it, which tells it from a ceiling and from a desk.
+Lengths are in voxels, and the heights below in the histogram's layers.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ TALLEST = 2048
 SLAB_SHARE = 0.1  # of the fullest layer
 GAP, BAND = 3, 9  # Voids and walls are looked for in a band that starts this far from a slab.
 VOID_SHARE = 0.3
-LOWEST_STOREY = 36
+LOWEST_STOREY, USUAL_STOREY = 36, 64
 
 
 def _shifted(table: np.ndarray, layers: int) -> np.ndarray:
@@ -33,9 +34,12 @@ def _may_be_upper_floors(filling: np.ndarray, slabs: np.ndarray) -> Bool[np.ndar
     return slabs & (below <= VOID_SHARE * above) & ~under_a_slab & lived_in
 
 
-def heights(points: Float[np.ndarray, "3 points"]) -> Float[np.ndarray, " points"]:
-    """Each point's height above its floor."""
-    raster, z = Raster.under(points, CELL), points[2]
+def heights(
+    points: Float[np.ndarray, "3 points"], storey: float = 0
+) -> Float[np.ndarray, " points"]:
+    """Each point's height above its floor. `storey` is a usual room's height, if that is known."""
+    layer = np.float32(storey / USUAL_STOREY or 1)
+    raster, z = Raster.under(points, CELL), points[2] / layer
     bottom = np.floor(max(z.min(), np.median(z[:: len(z) // 999 + 1]) - TALLEST // 2)) - 1
     layers = (z - bottom).clip(0, TALLEST).astype(np.intp)
     count = int(layers.max()) + 2
@@ -55,4 +59,12 @@ def heights(points: Float[np.ndarray, "3 points"]) -> Float[np.ndarray, " points
         found = upper.any(2, keepdims=True)
         floor = np.where(found, upper.argmax(2)[..., None], floor)
         under = np.where(found & (numbers >= floor - 1), floor, under)
-    return z - np.take_along_axis(levels, under, 2).ravel().take(boxes)
+    return layer * (z - np.take_along_axis(levels, under, 2).ravel().take(boxes))
+
+
+def storeys(levels: Float[np.ndarray, " points"], storey: float = 0) -> list[np.ndarray]:
+    """The points of each storey, from the level of each one's floor. Steps part no storeys."""
+    quarters = np.floor(levels * (4 / (storey or USUAL_STOREY)))
+    occupied = np.unique(quarters)
+    numbers = np.searchsorted(occupied[1:][np.diff(occupied) > 2], quarters, "right")
+    return [np.flatnonzero(numbers == number) for number in range(numbers.max() + 1)]

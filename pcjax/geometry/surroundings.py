@@ -74,6 +74,19 @@ def _returns(number: np.ndarray, count: np.ndarray, raster: Raster) -> list[np.n
     return [np.minimum(number / count, 1), np.log(count)]
 
 
+def _usual_storey(settings: Preprocessing) -> float:
+    assert settings.blocks is not None
+    return settings.proportions.storey / settings.blocks.spacing if settings.proportions else 0
+
+
+def storeys(described: Float[np.ndarray, "channels points"], settings: Preprocessing) -> list:
+    """What selects the points of each storey. Outdoors there is one."""
+    if not (settings.blocks and settings.blocks.ground == "floors"):
+        return [slice(None)]
+    heights = np.sinh(described[3 + settings.channels(HEIGHT).start])
+    return floors.storeys(described[2] - heights, _usual_storey(settings))
+
+
 def describe(
     table: Float[np.ndarray, "channels points"], settings: Preprocessing, wanted: np.ndarray | slice
 ) -> Float[np.ndarray, "channels wanted"]:
@@ -82,9 +95,10 @@ def describe(
     points, given = table[:3], iter(table[3:])
     raster, channels = Raster.under(points, CELL), list(points)
     for name in settings.features:
-        if name == HEIGHT:
-            ground = floors if settings.blocks.ground == "floors" else terrain
-            channels += height_channels(ground.heights(points))
+        if name == HEIGHT and settings.blocks.ground == "floors":
+            channels += height_channels(floors.heights(points, _usual_storey(settings)))
+        elif name == HEIGHT:
+            channels += height_channels(terrain.heights(points))
         elif name == RETURNS:
             channels += _returns(next(given), next(given), raster)
         elif name == "intensity":

@@ -127,7 +127,7 @@ def test_the_unet_labels_a_room_as_the_page_says(tmp_path, monkeypatch):
     load = "globals().update(numpy.load('room.npz'))"
     labels = run_example(1, tmp_path, load, "labels.tolist()")
     # The example knows its floor, which pcjax would estimate.
-    monkeypatch.setattr(surroundings.floors, "heights", lambda at: at[2] - at[2].min() + lowest)
+    monkeypatch.setattr(surroundings.floors, "heights", lambda at, _: at[2] - at[2].min() + lowest)
     monkeypatch.setattr("pcjax.tasks.segmentation.tiles.SIZES", (2048,))
     lowest = room.points[:, 2].min() / blocks.spacing
     expected = model.segment(pcjax.Cloud(xyz, {"colors": colors}), checked=False)

@@ -64,6 +64,17 @@ def test_each_storey_has_its_own_floor_whatever_lies_under_it(slab):
     assert np.abs(found[: -len(noise)] - np.tile(room[:, 2], 3)).max() < 0.05
 
 
+@pytest.mark.parametrize("voxel", [0.03, 0.12])
+def test_storeys_are_told_apart_at_any_voxel(voxel):
+    room = sample_room(1, 500).points
+    points = np.concatenate([room, room + np.array([0, 0, np.ptp(room[:, 2]) + 0.25])])
+    points = np.ascontiguousarray((points - points.min(0)).T / voxel, np.float32)
+    levels = points[2] - floors.heights(points, 2.7 / voxel)
+    np.testing.assert_array_equal(
+        floors.storeys(levels, 2.7 / voxel), np.arange(2 * len(room)).reshape(2, -1)
+    )
+
+
 def test_intensity_is_judged_by_its_surroundings_and_not_by_the_sensors_gain():
     rng, points = landscape(lambda x, y: 0 * x)
     settings = Preprocessing(1, "z", ("intensity",), blocks=Blocks(40, 1))

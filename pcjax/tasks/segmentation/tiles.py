@@ -111,9 +111,12 @@ def label_tile(labeller: Labeller, tile: Tile) -> Labels:
         if table.shape[1] > SIZES[-1]:
             firsts, merged = grid.group(table[:3].T, side)
             table, places = table[:, firsts], merged[places]
+    storeys = surroundings.storeys(table, settings)
     table[:3] += phase[:, None].astype(np.float32)
     table[:3] *= np.float32(settings.blocks.spacing)
-    classes, confidence = _run(labeller, table)
+    classes, confidence = np.empty(table.shape[1], np.int32), np.empty(table.shape[1], np.float32)
+    for own in storeys:  # Apart, so that what lies above or below a room changes nothing in it.
+        classes[own], confidence[own] = _run(labeller, table[:, own])
     if not np.isfinite(confidence).all():
         raise InputError("its features are far beyond those of training, and overflow the network.")
     return Labels(classes[places], confidence[places])
