@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, ArrayLike
 from ml_collections import ConfigDict
 
-from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POSITIVE, key, one_of
+from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POSITIVE, between, key, one_of
 from pcjax.runtime.parallel import SPLIT_KERNEL
 
 
@@ -24,6 +24,7 @@ class OptimizerKeys:
     )
     learning_rate: float = key(1e-3, "The highest rate of the schedule.", POSITIVE)
     momentum: float = key(0.9, "SGD's momentum, or Adam's beta 1.", FRACTION)
+    muon_iterations: int = key(5, "Newton-Schulz steps on each kernel's update.", between(1, 20))
     weight_decay: float = key(
         0.0, "On kernels: decoupled in AdamW and Muon, else an L2 term.", NOT_NEGATIVE
     )
@@ -61,7 +62,7 @@ def norm_decay(config: ConfigDict, progress: ArrayLike) -> Array | float:
     return jnp.minimum(1 - 0.5 ** (_stage(config.optimizer, progress) + 1), 0.99)
 
 
-def _muon(momentum: float) -> optax.GradientTransformation:
+def _muon(settings: OptimizerKeys) -> optax.GradientTransformation:
     """Jordan et al., 2024. It needs a whole matrix, so a kernel that devices split gets Adam."""
 
     def rule(path: tuple, leaf: Array) -> str:
@@ -72,9 +73,10 @@ def _muon(momentum: float) -> optax.GradientTransformation:
         return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
 
     muon = optax.contrib.scale_by_muon(
-        weight_dimension_numbers=functools.partial(jax.tree.map, as_matrix)
+        ns_steps=settings.muon_iterations,
+        weight_dimension_numbers=functools.partial(jax.tree.map, as_matrix),
     )
-    rules = {"muon": muon, "adam": optax.scale_by_adam(momentum)}
+    rules = {"muon": muon, "adam": optax.scale_by_adam(settings.momentum)}
     return optax.partition(rules, functools.partial(jax.tree.map_with_path, rule))
 
 
@@ -83,7 +85,7 @@ def build_optimizer(settings: OptimizerKeys, steps: int) -> optax.GradientTransf
     if settings.name == "sgd":
         chain = [optax.trace(settings.momentum)]
     elif settings.name == "muon":
-        chain = [_muon(settings.momentum)]
+        chain = [_muon(settings)]
     else:
         chain = [optax.scale_by_adam(settings.momentum)]
     if settings.weight_decay:
