@@ -18,7 +18,7 @@ from pcjax.tasks.segmentation.tiles import Labeller
 STOREYS, CONVERTED_STOREYS = (0.5, 2.5), (0.7, 1.6)
 SPACINGS = 0.01, 30
 # Feet make a landscape 3.3 times as sparse and as tall. A thin scan of a forest is a bit of each.
-SPARSE, TALL, SPARSE_TIMES_TALL = 1.75, 2, 5.5
+SPARSE, TALL, SPARSE_TIMES_TALL = 1.75, 1.3, 4
 ON_ITS_SIDE = 4  # how much deeper a landscape is across than from above
 PROBE_REACH = 80  # voxels
 SURE, DOUBTFUL = 0.05, 0.02  # gains in the network's mean confidence
