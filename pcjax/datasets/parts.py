@@ -20,7 +20,7 @@ from pcjax.datasets.splits import split_named
 from pcjax.errors import InputError
 from pcjax.geometry.features import LABELS
 from pcjax.geometry.preprocessing import SIZE, Preprocessing, feature_names
-from pcjax.io.formats import CLASS_NAMES, entries, find_files
+from pcjax.io.formats import CLASS_NAMES, find_files
 
 CATEGORY = "category:"  # starts the name of each channel of the one-hot category
 ONLY_CATEGORY = "object"  # of a folder that has no category folders
@@ -116,6 +116,13 @@ def _parts(train: Source) -> list[tuple[int, int]]:
     return sorted(found)
 
 
+def _part_names(listing: Listing, category: str, root: Path) -> dict[int, str]:
+    """From the nearest list of names above the category's first file."""
+    path = next(example.path for example in listing.examples if example.label == category)
+    found = (class_names(root / above / CLASS_NAMES) for above in path.relative_to(root).parents)
+    return next(filter(None, found), {})
+
+
 def _build(listing: Listing, keys: ColumnKeys, seed: int, test_fraction: float) -> Dataset:
     fields = feature_names(keys.features)
     if wrong := {"auto", SIZE} & {*fields}:
@@ -137,8 +144,7 @@ def _build(listing: Listing, keys: ColumnKeys, seed: int, test_fraction: float) 
         means=sampled.preprocessing.means[:-1] + (0.0,) * len(categories),
         scales=sampled.preprocessing.scales[:-1] + (1.0,) * len(categories),
     )
-    shared = class_names(keys.folder() / CLASS_NAMES)
-    names = [class_names(keys.folder() / name / CLASS_NAMES) or shared for name in categories]
+    names = [_part_names(listing, name, keys.folder()) for name in categories]
     classes = tuple(f"{categories[k]}/{names[k].get(code, code)}" for k, code in parts)
     if len(set(classes)) < len(classes):
         raise InputError(f"Two parts have one name: {', '.join(classes)}. Check classes.txt.")
@@ -170,15 +176,20 @@ def list_shapenet(root: Path) -> Listing:
 
 def list_folder(root: Path, up: str) -> Listing:
     """A folder for each category, or the files of a single one. Either may have split folders."""
-    places = [root, *filter(split_named, filter(Path.is_dir, entries(root)))]
-    if any(path.is_dir() and path not in places for place in places for path in entries(place)):
+    files = find_files(root)
+    loose = [path for path in files if all(map(split_named, path.relative_to(root).parents[:-1]))]
+    if not files:
+        raise InputError(f"{root} has no point-cloud files.")
+    if not loose:
         return PartListing(**vars(folder.list_files(root, up)))
+    if sorted_files := sorted({*files} - {*loose}):
+        raise InputError(
+            f"{loose[0]} is in no category folder, but {sorted_files[0]} is. Move one of them."
+        )
     examples = [
         Example(path, ONLY_CATEGORY, None if path.parent == root else split_named(path.parent))
-        for path in find_files(root)
+        for path in files
     ]
-    if not examples:
-        raise InputError(f"{root} has no point-cloud files.")
     return PartListing(f"folder {root.resolve().name}", up, examples)
 
 

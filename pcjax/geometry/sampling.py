@@ -49,8 +49,9 @@ def sample(
     model: Preprocessing | None = None,
     keep_strays: bool = False,
     up: str | None = None,
+    vertices: bool = False,
 ) -> Sample:
-    """A mesh is sampled by area, and a cloud by a uniform random choice among its points.
+    """A mesh is sampled by area, and a cloud or a mesh's `vertices` by a uniform random choice.
 
     A field's NaN values, such as normals that could not be estimated, become zero. If the file's
     format has a vertical axis of its own, the rows are turned so that it becomes `up`.
@@ -59,9 +60,9 @@ def sample(
     places, strays = np.flatnonzero(usable), 0
     if not len(places):
         raise InputError("it has no finite point.")
-    if cloud.faces is None or LABELS in fields:  # Labels cannot be blended across a face.
+    if cloud.faces is None or vertices or LABELS in fields:  # Labels cannot be blended.
         tables = [cloud.points, *(feature(cloud, name, model) for name in fields)]
-        if not keep_strays:
+        if not keep_strays and cloud.faces is None:  # Vertices far apart may span a face.
             found = find_strays(cloud.points if usable.all() else cloud.points[places])
             places, strays = places[~found], found.sum()
         if len(places) > num_points:

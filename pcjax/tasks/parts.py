@@ -65,10 +65,14 @@ class PartSegmenter(Model):
         return numbers, LabelCodes(tuple(self.codes.known[number] for number in numbers))
 
     def _category(self, given: str | None, x: Input) -> str:
+        given = None if given == parts.ONLY_CATEGORY else given
         folders = Path(x).resolve().parts[:-1][::-1] if isinstance(x, str | Path) else ()
         known = [name for name in ([given] if given else folders) if name in self.categories]
         if not (known or (len(self.categories) == 1 and not given)):
-            raise InputError(f"its --category must be one of {', '.join(self.categories)}.")
+            raise InputError(
+                f"its category must be one of {', '.join(self.categories)}. Put it in a folder of that name, or "
+                "pass --category in prediction."
+            )
         return (known or self.categories)[0]
 
     def _shape(self, x: Input, category: str | None, up: str | None, columns: str | None) -> Shape:
@@ -76,8 +80,7 @@ class PartSegmenter(Model):
         fields = settings.features[: -len(self.categories)]
         with reading(x, columns) as cloud:
             category = self._category(category, x)
-            vertices = dataclasses.replace(cloud, faces=None)
-            sample = sampling.sample(vertices, settings.num_points, fields, settings)
+            sample = sampling.sample(cloud, settings.num_points, fields, settings, vertices=True)
         up, mask = self.up_axis(up or cloud.stored.up), np.arange(len(sample.rows)) < sample.real
         rows = turn_upright(sample.rows, up, settings.up, "normals" in fields)[None]
         rows = parts.with_categories(rows, mask[None], [self.categories.index(category)], settings)
@@ -167,7 +170,8 @@ class PartSegmenter(Model):
     def score(self, split: PartSource | Listing) -> Scores:
         """`mean_iou` is the mean over objects, and `class_mean_iou` that over categories."""
         files = split.files if isinstance(split, PartSource) else split
-        shapes = (self._shape(e.path, e.label, files.up, files.columns) for e in files.examples)
+        up = None if files.up == self.preprocessing.up else files.up
+        shapes = (self._shape(e.path, e.label, up, files.columns) for e in files.examples)
         confusion, ious = 0, dict[str, list[float]]()
         for example, (shape, labels) in zip(files.examples, self._labelled(shapes), strict=True):
             numbers, codes = self._own(shape.category)

@@ -8,6 +8,7 @@ import pytest
 
 import pcjax
 from pcjax import InputError, models
+from pcjax.geometry import sampling
 from pcjax.models.calling import initialize
 from pcjax.tasks.model import load_data
 
@@ -49,7 +50,7 @@ def test_parts_are_learnt_and_written_to_a_copy(folder, run, tmp_path):
     cloud.points[5] = np.nan
     pcjax.write(path := tmp_path / "a.ply", cloud)
     words = "predict", f"--model={folder / 'run'}", path, f"--output={tmp_path / 'out.ply'}"
-    assert "--category must be one of lamp, table" in run(*words)[2]
+    assert "category must be one of lamp, table" in run(*words)[2]
     assert "lamp/shade" in run(*words, "--category=lamp")[1]
     found = pcjax.read(tmp_path / "out.ply").fields["prediction"]
     assert found[5] == -1 and (found == cloud.labels).mean() > 0.95
@@ -79,9 +80,22 @@ def test_a_folder_of_one_category_needs_labels(tmp_path):
         pcjax.write(tmp_path / f"{seed}.npz", lamp(seed))
     data = pcjax.load_config("folder_parts", {"data.dir": str(tmp_path)}).data
     assert load_data(data, 0).classes == ("object/0", "object/1")
+    (tmp_path / "old").mkdir()
+    assert len(load_data(data, 0).classes) == 2
+    pcjax.write(old := tmp_path / "old/0.npz", lamp(0))
+    with pytest.raises(InputError, match="no category folder"):
+        load_data(data, 0)
+    old.unlink()
     pcjax.write(tmp_path / "3.npz", pcjax.Cloud(lamp(3).points))
     with pytest.raises(InputError, match=r"3\.npz: it has no labels"):
         load_data(data, 0)
+
+
+def test_a_small_far_part_of_a_mesh_is_no_stray():
+    mesh = lamp(0)
+    mesh.points[:3] += 50
+    mesh.faces = np.array([[0, 1, 2], [2, 3, 4]])
+    assert sampling.sample(mesh, 300, ("labels",)).real == 300
 
 
 def test_shapenetpart_and_its_network(tmp_path):

@@ -145,7 +145,9 @@ def test_odd_points_get_no_label_and_change_no_other(model, tmp_path):
 def test_units_come_from_the_crs(model, tmp_path, crs, units, version):
     expected = model.segment(write_las(tmp_path / "a.las", survey(9)), return_confidence=True)
     path = write_las(tmp_path / "b.las", survey(9), crs, units, version)
-    np.testing.assert_allclose(model.segment(path, return_confidence=True), expected, atol=0.02)
+    for scale in (None, units[0]):  # It stands for the horizontal unit.
+        found = model.segment(path, return_confidence=True, scale=scale)
+        np.testing.assert_allclose(found, expected, atol=0.02)
 
 
 def test_with_no_crs_a_wrong_unit_or_up_axis_is_corrected_or_refused(model, tmp_path):

@@ -49,6 +49,8 @@ class Survey(NamedTuple):
 def read_labelled(file: SceneFile) -> Cloud:
     """The scene, which must have labels."""
     cloud = file.read()
+    if cloud.stored.up:
+        raise InputError(f"{file.paths[0]}: its format has an up axis of its own. Save it as PLY.")
     if not cloud.has_labels:
         fix = "Give it a field of whole numbers named label, class or classification."
         if any(name.startswith(UNNAMED) for name in cloud.fields):

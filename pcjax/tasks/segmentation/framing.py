@@ -1,5 +1,6 @@
 """A scene's unit and up axis: as the caller or its CRS says, or else as its shape shows."""
 
+import contextlib
 import logging
 
 import numpy as np
@@ -102,20 +103,27 @@ def _outdoors(cloud: Cloud, usual: Proportions, plain: Frame, ups: str, measure:
     return Frame(up, factor * plain.across, factor * plain.upward)
 
 
+def _units(cloud: Cloud, options: Options) -> tuple[float, float] | None:
+    """`--scale` also overrules a CRS that cannot be used."""
+    with contextlib.suppress(*[InputError] * bool(options.scale)):
+        return cloud.stored.units()
+    return None
+
+
 def find_frame(labeller: Labeller, cloud: Cloud, options: Options, name: str) -> Frame:
     """For a scene, or its first part. A correction is logged."""
     usual = labeller.settings.proportions
     assert usual is not None
-    units = None if options.scale else cloud.stored.units()
-    if units and not usual.metres and units != (1, 1):
+    units = _units(cloud, options)
+    if units and not (options.scale or usual.metres or units[0] == 1):
         raise InputError(
             f"its CRS has a unit of {units[0]:.4g} m, but the training scenes had no CRS. Pass "
             f"--scale={units[0]:.6g} if they were in metres, or --scale=1 if they were like it."
         )
-    factors = np.divide(units, usual.metres or 1).tolist() if units else [options.scale or 1] * 2
-    plain = Frame(
-        options.up or cloud.stored.up or ("z" if units else labeller.settings.up), *factors
-    )
+    across, upward = units or (1.0, 1.0)
+    factor = options.scale or (across / (usual.metres or 1) if units else 1)
+    up = options.up or cloud.stored.up or ("z" if units else labeller.settings.up)
+    plain = Frame(up, factor, factor * upward / across)
     ups = plain.up if options.up or units else plain.up + "yz".replace(plain.up, "")
     measure = not (options.scale or (units and usual.metres))
     if not (options.checked and (measure or len(ups) > 1)):
