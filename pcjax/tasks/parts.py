@@ -70,8 +70,8 @@ class PartSegmenter(Model):
         known = [name for name in ([given] if given else folders) if name in self.categories]
         if not (known or (len(self.categories) == 1 and not given)):
             raise InputError(
-                f"its category must be one of {', '.join(self.categories)}. Put it in a folder of that name, or "
-                "pass --category in prediction."
+                f"its category must be one of {', '.join(self.categories)}. Put it in a folder of "
+                "that name, or pass --category in prediction."
             )
         return (known or self.categories)[0]
 
