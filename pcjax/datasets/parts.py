@@ -76,8 +76,8 @@ class PartSource:
             labels.append(np.take([self.classes.get((category, c), IGNORED) for c in own], places))
         rows = np.concatenate([stored.points, stored.features[..., :-1]], 2)
         rows = with_categories(rows, stored.mask, stored.labels, self.settings)
-        labels = np.where(True if stored.mask is None else stored.mask, labels, IGNORED)
-        return Batch(rows[..., :3], rows[..., 3:], stored.mask, labels.astype("i4"), stored.ids)
+        masked = np.where(True if stored.mask is None else stored.mask, labels, IGNORED)
+        return Batch(rows[..., :3], rows[..., 3:], stored.mask, masked.astype("i4"), stored.ids)
 
     def label_chunks(self) -> Iterator[np.ndarray]:
         """Every label once."""

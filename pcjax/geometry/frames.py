@@ -32,7 +32,7 @@ class Frame(NamedTuple):
 
 def noise(cloud: Cloud, learnt: tuple[int, ...] = ()) -> Bool[np.ndarray, " points"]:
     """The points that a LAS file marks as noise, unless that code is a class of the model."""
-    if not cloud.has_las_classes:
+    if cloud.labels is None or not cloud.has_las_classes:
         return np.zeros(len(cloud.points), bool)
     return np.isin(cloud.labels, [code for code in NOISE_CODES if code not in learnt])
 

@@ -148,7 +148,7 @@ class Preprocessing:
     def normalize(
         self,
         rows: Float[Array, "batch points channels"],
-        mask: Bool[np.ndarray, "batch points"] | None = None,
+        mask: Bool[Array, "batch points"] | None = None,
     ) -> Array:
         """From xyz in the files' unit and the `fields`, to xyz and the features. NumPy or JAX."""
         xp = rows.__array_namespace__()

@@ -19,7 +19,7 @@ LEAST_SQUARE = 1e-8  # PointNet++ adds this to a squared distance before it divi
 class Neighbors(NamedTuple):
     """Nearest first. A place that stays empty repeats the first index, at an infinite distance."""
 
-    index: Int[Array, "batch queries k"]
+    index: Int[Array, "batch queries k"]  # type: ignore[assignment]
     distance: Float[Array, "batch queries k"]
 
 

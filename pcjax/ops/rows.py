@@ -21,10 +21,10 @@ type Count = Int[Array, ""]
 
 
 class Lookup(NamedTuple):
-    """Stands for `table[index]`, which is gathered only a few rows at a time."""
+    """Stands for `table[places]`, which is gathered only a few rows at a time."""
 
     table: Float[Array, "stored channels"]
-    index: Int[Array, "rows ..."]
+    places: Int[Array, "rows ..."] | None  # None in a gradient
 
 
 def whole_turns(rows: int) -> int:

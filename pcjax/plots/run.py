@@ -44,7 +44,7 @@ def confusion(results: Scores) -> Figure:
     axes = figure.subplots()
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), shrink=0.7)
-    for row, column in np.argwhere(counts) if len(names) <= MAX_COUNTED_CLASSES else ():
+    for row, column in np.argwhere(counts).tolist() if len(names) <= MAX_COUNTED_CLASSES else ():
         shade = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, counts[row, column], c=shade, size=6, ha="center", va="center")
     axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)

@@ -172,7 +172,7 @@ class PartSegmenter(Model):
         files = split.files if isinstance(split, PartSource) else split
         up = None if files.up == self.preprocessing.up else files.up
         shapes = (self._shape(e.path, e.label, up, files.columns) for e in files.examples)
-        confusion, ious = 0, dict[str, list[float]]()
+        confusion, ious = np.zeros((len(self.classes) + 1,) * 2, int), dict[str, list[float]]()
         for example, (shape, labels) in zip(files.examples, self._labelled(shapes), strict=True):
             numbers, codes = self._own(shape.category)
             with naming(example.path):
@@ -186,7 +186,7 @@ class PartSegmenter(Model):
             ious.setdefault(shape.category, []).append(float(iou))
             confusion += counts
         means = {name: float(np.mean(values)) for name, values in sorted(ious.items())}
-        return scoring.point_scores(self.classes, [np.asarray(confusion)]) | {
+        return scoring.point_scores(self.classes, [confusion]) | {
             "mean_iou": float(np.mean([*itertools.chain(*ious.values())])),
             "class_mean_iou": float(np.mean([*means.values()])),
             "per_category": means,
@@ -219,7 +219,8 @@ class PartSegmenter(Model):
     def pictures(self, split: PartSource, description: str) -> "dict[str, Figure]":
         from pcjax.plots.scenes import scene_figure
 
-        figures, files = {}, split.files
+        figures: dict[str, Figure] = {}
+        files = split.files
         for category, path in [*{e.label: e.path for e in files.examples}.items()][:PICTURES]:
             cloud, (numbers, codes) = read(path, files.columns), self._own(category)
             key = SimpleNamespace(classes=[self.classes[number] for number in numbers], codes=codes)

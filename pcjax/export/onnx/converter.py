@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import source_info_util
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import Literal
 
 from pcjax.export.onnx import elementwise, indexing, layout, reductions
 from pcjax.export.onnx.graph import MISSING, Graph
 from pcjax.export.onnx.nodes import NODE, UnsupportedError, carried
+
+type JaxprEqn = Any  # JAX's own type does not say that its values are arrays.
 
 RULES = elementwise.RULES | layout.RULES | indexing.RULES | reductions.RULES
 CALLS = "jit closed_call eval_jaxpr custom_jvp_call custom_vjp_call checkpoint remat2".split()

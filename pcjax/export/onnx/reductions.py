@@ -73,7 +73,7 @@ def _sort(*xs: Array, dimension: int, num_keys: int, **_: object) -> Sequence[Ar
     for number in reversed(range(num_keys)):
         key = xs[number]
         key = jnp.where(key == key, key, np.inf) if key.dtype.kind == "f" else key
-        _, order = _ranked(key, key.shape[dimension], dimension, False)
+        order = _ranked(key, key.shape[dimension], dimension, False)[1]
         xs = tuple(node("GatherElements", x, order, axis=dimension) for x in xs)
     return xs
 

@@ -133,7 +133,8 @@ def _check(model: Model, session: onnxruntime.InferenceSession, most: int) -> No
     for count in (most, most // 2 + 1):
         (found,) = session.run(None, {"rows": rows[:, :count]})
         rows[:, count:] = 0
-        source = Source(rows, *np.indices((2, len(rows)))[1], np.full(len(rows), count))
+        numbers = np.arange(len(rows))
+        source = Source(rows, numbers, numbers, np.full(len(rows), count))
         with jax.default_matmul_precision("highest"):
             expected = model.forward(source.then(model.preprocessing.normalize)).logits
         expected = expected[:, :count] if expected.ndim == rows.ndim else expected

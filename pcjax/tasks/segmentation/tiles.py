@@ -106,7 +106,8 @@ def label_tile(labeller: Labeller, tile: Tile) -> Labels:
     high = np.ceil((tile.core[1] + phase[:2]) / period - 1e-6) * period - phase[:2] + reach
     x, y = tile.table[:2]
     seen = np.flatnonzero((x >= low[0]) & (x < high[0]) & (y >= low[1]) & (y < high[1]))
-    table, places = surroundings.describe(tile.table, settings, seen), slice(tile.own)
+    table = surroundings.describe(tile.table, settings, seen)
+    places: slice | np.ndarray = slice(tile.own)
     for side in (0.25, 0.5, 1):  # In a scan so dense, one point can stand for its neighbours.
         if table.shape[1] > SIZES[-1]:
             firsts, merged = grid.group(table[:3].T, side)
