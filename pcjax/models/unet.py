@@ -156,5 +156,7 @@ class UNetSegmenter(nn.Module):
         )
         count, spare = len(own), whole_turns(len(own)) - len(own)
         voxels = Lookup(active, jnp.pad(pyramid.row_of, (0, spare)))
-        found = map_rows(_head, jnp.int32(count), head, jnp.pad(own, ((0, spare), (0, 0))), voxels)
+        real = True if batch.mask is None else jnp.ravel(batch.mask)
+        used = jnp.where(real, jnp.arange(count, dtype=jnp.int32), 0).max() + 1
+        found = map_rows(_head, used, head, jnp.pad(own, ((0, spare), (0, 0))), voxels)
         return Output(*(x[:count].reshape(*points.shape[:2], -1) for x in found))

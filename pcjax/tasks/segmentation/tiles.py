@@ -20,9 +20,10 @@ from pcjax.geometry.buckets import Tile
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.tasks.forward import evaluated
 
-# The network is compiled for these sizes only. Tiles are planned to fit the last.
-SIZES = 1 << 15, 1 << 17, 1 << 18, 1 << 19, 1 << 20
-LEAST_CAPACITY = 0.75  # for each point
+# The network is compiled for these sizes only. Tiles are planned to fit the last, which sets the
+# memory: a larger one would spend less on margins.
+SIZES = 1 << 15, 1 << 17, 5 << 17
+LEAST_CAPACITY = 0.375  # for each point
 
 
 class Labeller(NamedTuple):
@@ -47,6 +48,7 @@ class Labels(NamedTuple):
 
 
 _lock, _running = threading.Lock(), collections.Counter[jax.Device]()
+_capacities: dict[int, int] = {}  # for each size that has needed more than the least
 
 
 @contextlib.contextmanager
@@ -84,7 +86,7 @@ def _run(labeller: Labeller, table: Float[np.ndarray, "channels points"]) -> Lab
     count = table.shape[1]
     size = next((size for size in SIZES if size >= count), 1 << (count - 1).bit_length())
     inputs = labeller.variables, np.pad(table, ((0, 0), (0, size - count))), np.int32(count)
-    capacity = int(LEAST_CAPACITY * size)
+    capacity = _capacities.get(size, int(LEAST_CAPACITY * size))
     with _idle_device() as device:
         inputs = jax.device_put(inputs, device)
         while True:
@@ -92,7 +94,7 @@ def _run(labeller: Labeller, table: Float[np.ndarray, "channels points"]) -> Lab
             if needed <= capacity:
                 return Labels(classes[:count], confidence[:count])
             while capacity < needed:
-                capacity *= 2
+                _capacities[size] = capacity = 2 * capacity
 
 
 def label_tile(labeller: Labeller, tile: Tile) -> Labels:
