@@ -6,7 +6,7 @@ OWN_UV := $(abspath $(VENV))-uv/bin/uv
 UV := $(or $(shell command -v uv),$(OWN_UV))
 INSTALLED := $(VENV)/installed-$(notdir $(PYTHON))
 
-.PHONY: demo test
+.PHONY: demo test test-slow
 
 demo: $(INSTALLED)
 	$(BIN)/pcjax --config=demo
@@ -15,7 +15,10 @@ test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m slow
 
 # Without bytecode, each process would compile JAX anew wherever Python may not write its own.
 $(INSTALLED): pyproject.toml | $(UV)

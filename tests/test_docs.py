@@ -67,6 +67,7 @@ def test_the_tutorial_goes_from_one_short_file_to_a_comparison(run, tmp_path, mo
     assert first[2].strip() == second[2].strip() == "3" and "(" in second[3] and "(" not in first[3]
 
 
+@pytest.mark.slow
 def test_commands(run, scans, tmp_path, monkeypatch):
     """In the order of the pages, on small synthetic files, with training cut to one step."""
     monkeypatch.chdir(tmp_path)

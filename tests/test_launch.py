@@ -25,6 +25,7 @@ def test_every_row_is_a_valid_config_and_differs_from_the_others():
         assert len({config.to_json() for config in configs}) == len(configs)
 
 
+@pytest.mark.slow
 def test_a_row_of_a_table_is_trained_and_compared(tmp_path):
     small = {**TINY, "model.transforms": False, "train.steps": 2}
     words = ["modelnet40", "--seeds=1", f"--data={write_modelnet(tmp_path / 'data', points=64)}"]

@@ -30,6 +30,14 @@ jobs:
           export PYTHON="${{ matrix.python }}"
           PYTHON="${PYTHON:-$(cat .python-version)}" bash .ci/run
 
+  slow:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v6
+      - uses: astral-sh/setup-uv@v7
+      - run: make test-slow
+
   gpu-compile: # It compiles for an H100, and needs no GPU.
     runs-on: ubuntu-latest
     timeout-minutes: 20

@@ -132,6 +132,7 @@ def test_stored_s3dis_blocks_follow_their_lists(tmp_path):
         load("s3dis", tmp_path, num_points=32)
 
 
+@pytest.mark.slow
 def test_six_folds_test_each_area_once(tmp_path):
     _, labels = write_stored_s3dis(tmp_path)
     config = pcjax.load_config("s3dis_pointwise")

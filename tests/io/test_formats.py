@@ -215,7 +215,7 @@ PCD = "VERSION 0.7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 4000000000\nDAT
         ("a.obj", b"v 0 0 0\nv 1 1 1\nvn 0 0 1", "line 3 is cut short"),
         ("a.obj", b"v 0 0 0\nv 1 1 1\nvt 0 0.2", "line 3 is cut short"),
         ("a.obj", b"v 0 0 0\nv 1 1 1\nf 0 1 2\n", "outside 0 to 1"),
-        ("a.e57", b"x", r"not \.e57"),
+        ("a.rcp", b"x", r"not \.rcp"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

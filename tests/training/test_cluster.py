@@ -64,6 +64,7 @@ def launch(command, devices, *own_flags, **variables):
     return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["pointnet", "pointwise"])
 def test_two_processes_match_one_and_resume_in_either(network, tmp_path):
     command, run = train_command(tmp_path, CONFIG.format(network)), tmp_path / "run"

@@ -55,7 +55,7 @@ def test_a_run_learns_and_fills_its_folder(finished):
     scores = {row["step"]: row["overall_accuracy"] for row in rows if row["split"] == "validation"}
     assert list(scores) == [36, 72, 108, 144, 150]
     assert scores[results["protocol"]["step"]] == max(scores.values())
-    assert len(list(finished.glob("plots/*.png"))) == 3 and any(
+    assert len(list(finished.glob("plots/*.png"))) == 4 and any(
         finished.glob("tensorboard/events*")
     )
 
