@@ -44,12 +44,14 @@ BUILT_IN = MappingProxyType(
             "cross_entropy": "pcjax.losses.terms:cross_entropy",
             "center_loss": "pcjax.losses.terms:CenterLoss",
             "soft_iou": "pcjax.losses.terms:soft_iou",
+            "doubt": "pcjax.losses.terms:doubt",
             "orthogonality": "pcjax.losses.terms:orthogonality",
         },
         "augment": {
             name: f"pcjax.datasets.augment:{name}"
             for name in ("scale", "symmetries", "rotate", "shift", "jitter", "thin", "tumble")
-        },
+        }
+        | {name: f"pcjax.datasets.defects:{name}" for name in ("scan", "decoys")},
     }
 )
 

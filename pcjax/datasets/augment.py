@@ -30,6 +30,12 @@ RANGE = Rule(
 class AugmentKeys:
     """The keys of `augment`, in the order in which they are applied."""
 
+    scan: float = key(
+        0.0,
+        "Objects: the chance of each of a one-sided view, a cut, a hole, fading density, noise "
+        "and dust.",
+        FRACTION,
+    )
     scale: tuple[float, float] = key((1.0, 1.0), "The range of a random factor per axis.", RANGE)
     symmetries: bool = key(False, "One of the 8 quarter turns and mirrorings about the up axis.")
     rotate: bool = key(True, "Any turn about the up axis. With `data.align`, quarter turns.")
@@ -135,6 +141,7 @@ def augment(
 ) -> Batch:
     """Applies the config's `augment` to one device's share of a batch."""
     chosen: list[tuple[object, str, dict]] = [
+        (settings.scan, "scan", {"chance": settings.scan}),
         (settings.scale != (1, 1), "scale", {"ends": settings.scale}),
         (settings.symmetries, "symmetries", {}),
         (settings.rotate, "rotate", {}),
@@ -145,7 +152,7 @@ def augment(
         *((True, entry["name"], dict(entry)) for _, entry in sorted(settings.extra.items())),
     ]
     batch = jax.tree.map(jnp.asarray, batch)
-    for number, (wanted, name, options) in enumerate(chosen):
+    for number, (wanted, name, options) in enumerate(chosen, -1):
         if not wanted:
             continue
         function = resolve("augment", options.pop("name", name))
@@ -153,7 +160,7 @@ def augment(
         options |= {label: value for label, value in offered.items() if takes(function, label)}
         gathered = None if "axis_name" in options else axis_name
         change = with_options(f"the augmentation {name}", function, options)
-        changed = change(jax.random.fold_in(key, number), whole_batch(batch, gathered))
+        changed = change(jax.random.fold_in(key, number % 2**31), whole_batch(batch, gathered))
         if not isinstance(changed, Batch):
             raise InputError(f"{name} must return a batch, as batch._replace(points=...) does.")
         batch = own_share(changed, gathered)

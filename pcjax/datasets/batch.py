@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from pcjax.geometry.preprocessing import Array
+from pcjax.ops.farthest import farthest_points
 
 # In training, each example of a batch has its own seed: the run's, the step, and its place.
 type Seeds = Sequence[tuple[int, int, int]]
@@ -127,11 +128,13 @@ def training_batch(
     batch_size: int,
     share: tuple[int, int] = (0, 1),
     points: int | None = None,
+    even: bool = False,
 ) -> Batch:
     """The batch of one step. Shuffled epochs follow each other, so no example is left over.
 
     With `share` (i, n), only the i-th of its n equal parts is read. With `points`, each cloud has
-    a random choice of so many, the real ones before any padding.
+    a choice of so many, the real ones before any padding: random, or if `even` the farthest points
+    from a random first one.
     """
     slots = np.split(np.arange(batch_size), share[1])[share[0]].tolist()
     places = (divmod(step * batch_size + slot, len(source)) for slot in slots)
@@ -144,5 +147,10 @@ def training_batch(
         [np.random.default_rng([*own, 1]).random(batch.points.shape[1]) for own in seeds]
     )
     keys = keys if batch.mask is None else keys - batch.mask
-    chosen = np.arange(len(keys))[:, None], np.argsort(keys)[:, :points]
+    clouds, order = np.arange(len(keys))[:, None], np.argsort(keys)
+    if even and points < order.shape[1]:
+        mask = None if batch.mask is None else batch.mask[clouds, order]
+        picks = np.asarray(farthest_points(batch.points[clouds, order], points, mask))
+        order = order[clouds, picks if mask is None else np.where(mask[:, :points], picks, -1)]
+    chosen = clouds, order[:, :points]
     return Batch(*(x if x is None or x.ndim == 1 else x[chosen] for x in batch))

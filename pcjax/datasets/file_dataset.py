@@ -17,10 +17,11 @@ from pcjax.datasets.sample_cache import Request, Samples, sample_files
 from pcjax.datasets.splits import held_by_name, held_by_shuffle
 from pcjax.errors import InputError
 from pcjax.geometry.features import OPTIONAL_FIELDS
-from pcjax.geometry.preprocessing import SIZE, Preprocessing, feature_names
+from pcjax.geometry.preprocessing import BY_ORDER, EVEN, RANDOM, SIZE, Preprocessing, feature_names
 from pcjax.io.formats import read
 
 MIN_SIZE_SHARE = 0.2  # of the variance in log size that the classes must explain
+FEW_TO_VALIDATE = 25
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class FileKeys(DataKeys):
     version: int = key(
         2,
         "Of the rules for files. A run that began under version 1 keeps it, and with it strays in "
-        "its objects, splits by shuffling, and LAS's codes 0, 7 and 18 as classes.",
+        "its objects, random sampling, splits by shuffling, and LAS's codes 0, 7 and 18 as "
+        "classes.",
         one_of(1, 2),
     )
 
@@ -55,6 +57,12 @@ class ObjectFileKeys(ColumnKeys):
     """For a file per object."""
 
     align: bool = key(False, "Turns each object so that its footprint lies along the axes.")
+    sampling: str = key(
+        "auto",
+        "How points are chosen from a file, in prediction too. `auto` is `even`, by farthest "
+        "points, unless the data set stores random ones.",
+        one_of("auto", EVEN, RANDOM),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,12 +167,19 @@ def _leave_out_twins(
     return int((splits == "twin").sum())
 
 
+def _sampling(settings: ColumnKeys) -> str:
+    if not isinstance(settings, ObjectFileKeys):
+        return BY_ORDER
+    return BY_ORDER if settings.version == 1 else RANDOM if settings.sampling == RANDOM else EVEN
+
+
 def build(
     listing: Listing,
     settings: ColumnKeys,
     seed: int,
     like: Preprocessing | None,
     test_fraction: float = 0.2,
+    least_validation: float = 0.0,
 ) -> Dataset[Source]:
     """Reads and splits the files. With `like`, automatic features start from that model's."""
     if problems := listing.problems():
@@ -180,6 +195,7 @@ def build(
         tuple(name for name in named if name != SIZE),
         settings.columns or listing.columns,
         keep_strays=listing.benchmark or settings.version == 1,
+        method=_sampling(settings),
     )
     if automatic and like is None:
         request = request._replace(fields=OPTIONAL_FIELDS, deciding=len(pool))
@@ -187,7 +203,8 @@ def build(
 
     description, fractions = listing.description, {"test": test_fraction}
     if settings.version > 1:  # Version 1 leaves the validation split to the task.
-        fractions["validation"] = settings.validation_fraction
+        enough = least_validation * len(pool) >= FEW_TO_VALIDATE
+        fractions["validation"] = settings.validation_fraction or least_validation * enough
     splits = _assign(listing, source.labels, fractions, seed, settings.version)
     if all(example.split != "test" for example in held):
         description += f", about {test_fraction:.0%} held out by seed {seed}"
@@ -203,7 +220,9 @@ def build(
 
     with_size = SIZE in named or (automatic and _size_share(train) >= MIN_SIZE_SHARE)
     features = samples.fields + (SIZE,) * with_size
-    preprocessing = Preprocessing(settings.num_points, listing.up, features)
+    preprocessing = Preprocessing(
+        settings.num_points, listing.up, features, sampling=request.method
+    )
     preprocessing = preprocessing.standardized(train.then(preprocessing.normalize).real_features)
     log.info("Features: %s", ", ".join(("xyz", *features)))
     dataset = Dataset(description, listing.classes, preprocessing, train, test, validation or None)

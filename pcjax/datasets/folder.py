@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
+from pcjax.config.keys import FRACTION, key
 from pcjax.datasets import file_dataset
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.file_dataset import Example, FolderKeys, Listing, ObjectFileKeys
@@ -16,6 +17,13 @@ from pcjax.io.formats import READERS, entries, find_files
 @dataclasses.dataclass(frozen=True)
 class ClassFolderKeys(FolderKeys, ObjectFileKeys):
     """The keys of `data` for class folders."""
+
+    least_validation: float = key(
+        0.1,
+        "Held out to set the threshold of `unknown`, if `validation_fraction` is 0 and this share "
+        f"is {file_dataset.FEW_TO_VALIDATE} files or more.",
+        FRACTION,
+    )
 
 
 def _filled_folders(root: Path) -> dict[Path, list[Path]]:
@@ -66,4 +74,6 @@ def list_files(root: Path, up: str) -> Listing:
 def load(settings: ClassFolderKeys, seed: int, like: Preprocessing | None = None) -> Dataset:
     """The classes are the folders' names."""
     listing = list_files(settings.folder(), settings.up)
-    return file_dataset.build(listing, settings, seed, like, settings.test_fraction)
+    return file_dataset.build(
+        listing, settings, seed, like, settings.test_fraction, settings.least_validation
+    )

@@ -23,7 +23,7 @@ def _labelled_rows(lists: list[Path]) -> list[dict[str, str]]:
 
 
 def load(
-    settings: file_dataset.ColumnKeys, seed: int, like: Preprocessing | None = None
+    settings: file_dataset.ObjectFileKeys, seed: int, like: Preprocessing | None = None
 ) -> Dataset:
     """Lists and meshes may be anywhere below `data.dir`. A mesh is named by its id."""
     root = settings.folder()

@@ -15,7 +15,7 @@ from pcjax.datasets.prepared import prepared_folder
 from pcjax.errors import InputError
 from pcjax.geometry import sampling
 from pcjax.geometry.matching import Sketch, sketch
-from pcjax.geometry.preprocessing import WIDTHS, Preprocessing, width
+from pcjax.geometry.preprocessing import BY_ORDER, WIDTHS, Preprocessing, width
 from pcjax.io.columns import UNNAMED
 from pcjax.io.files import write_json
 from pcjax.io.formats import naming, read
@@ -35,6 +35,7 @@ class Request(NamedTuple):
     keep_strays: bool = False
     model: Preprocessing | None = None  # whose training data decides the features' scales
     up: str | None = None  # what a format's own vertical axis is turned to
+    method: str = BY_ORDER
 
 
 class Samples(NamedTuple):
@@ -63,7 +64,7 @@ def sample_files(paths: Sequence[Path], request: Request) -> Samples:
 
 def _prepare(folder: Path, paths: Sequence[Path], request: Request) -> None:
     """One pass over the files. A field that some file lacks is cut out of the rows afterwards."""
-    num_points, shared, columns, deciding, keep_strays, model, up = request
+    num_points, shared, columns, deciding, keep_strays, model, up, method = request
     record = {"non_finite": 0, "strays": 0, "unnamed": 0}
     blocks, counts, sketches, problems = [], [], [], []
     with tempfile.TemporaryFile(dir=folder) as spool:
@@ -73,7 +74,9 @@ def _prepare(folder: Path, paths: Sequence[Path], request: Request) -> None:
                 if number < deciding:
                     shared = tuple(filter(cloud.has, shared))
                 with naming(path):
-                    found = sampling.sample(cloud, num_points, shared, model, keep_strays, up)
+                    found = sampling.sample(
+                        cloud, num_points, shared, model, keep_strays, up, method=method
+                    )
             except InputError as error:
                 problems.append(str(error).replace("--columns", "--config.data.columns"))
                 if len(problems) == MAX_REPORTED:

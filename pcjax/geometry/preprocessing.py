@@ -14,10 +14,10 @@ SIZE = "size"  # a feature that is made here: the logarithm of the cloud's radiu
 # Two more, for scenes: xyz from the scene's low corner, and the same as a share of its extent.
 SCENE_XYZ, RELATIVE_XYZ = "scene_xyz", "relative_xyz"
 HEIGHT, RETURNS = "height", "returns"  # of tiled scenes: see `surroundings`
-WIDTHS = dict.fromkeys(
-    ("normals", "colors", SCENE_XYZ, RELATIVE_XYZ, HEIGHT), 3
-)  # Others have one.
-WIDTHS |= {RETURNS: 2}
+# The channels of each feature that has more than one.
+WIDTHS = {"normals": 3, "colors": 3, SCENE_XYZ: 3, RELATIVE_XYZ: 3, HEIGHT: 3, RETURNS: 2}
+# How an object's points are chosen. The first is random too, but follows their order in the file.
+SAMPLINGS = BY_ORDER, RANDOM, EVEN = "by_order", "random", "even"
 GROUND_QUANTILE = 100  # One in this many of a block's points may be noise below its ground.
 HEADING_STEPS = 10, 2.5, 0.625  # degrees: each round of `_heading` tries four to either side
 
@@ -111,9 +111,12 @@ class Preprocessing:
     blocks: Blocks | None = None
     align: bool = False  # Objects are turned about the up axis, to lie along the other two.
     proportions: Proportions | None = None  # With them, a scene is taken in tiles, not blocks.
+    sampling: str = BY_ORDER
 
     def __post_init__(self) -> None:
         check_up(self.up)
+        if self.sampling not in SAMPLINGS:
+            raise InputError(f"The sampling must be one of {SAMPLINGS}, not {self.sampling!r}.")
         numbers = [*self.scales, *(dataclasses.astuple(self.blocks)[:3] if self.blocks else ())]
         if not (
             isinstance(self.num_points, int)

@@ -6,10 +6,14 @@ import numpy as np
 from jaxtyping import Float
 
 from pcjax.errors import InputError
+from pcjax.geometry import even
 from pcjax.geometry.features import LABELS, feature
-from pcjax.geometry.preprocessing import Preprocessing, turn_upright, width
-from pcjax.geometry.strays import find_spikes, find_strays
+from pcjax.geometry.preprocessing import BY_ORDER, EVEN, Preprocessing, turn_upright, width
+from pcjax.geometry.strays import find_spikes, find_strays, position_keys
 from pcjax.io.cloud import Cloud
+
+# For each point that even sampling wants: the draws on a mesh, and the most points of a cloud.
+DRAWS_PER_POINT, MOST_EXAMINED = 4, 128
 
 
 class Sample(NamedTuple):
@@ -20,6 +24,38 @@ class Sample(NamedTuple):
     centre: Float[np.ndarray, " 3"]  # what was subtracted from the coordinates
     non_finite: int  # points that were left out as NaN, infinite or withheld
     strays: int  # points, or faces and points drawn on them, that were left out as strays
+
+
+def _in_own_order(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """The faces, each with its winding, in an order that neither the file nor the pose decides."""
+    keys = position_keys(points)
+    corners = np.sort(keys[faces])
+    faces = faces[np.lexsort(corners.T)]
+    # The distance from the middle comes first, and the position breaks its ties.
+    offsets = points - points[faces].mean((0, 1))
+    radii = np.linalg.norm(offsets / (np.abs(offsets[faces]).max() or 1), axis=1).round(6)
+    firsts = np.lexsort((keys[faces], radii[faces]))[:, :1]
+    faces = np.take_along_axis(faces, (firsts + np.arange(3)) % 3, 1)
+    return faces[np.lexsort(radii[faces].T)]
+
+
+def _choose(
+    points: np.ndarray, count: int, method: str, keep_strays: bool
+) -> tuple[np.ndarray, int]:
+    """The places of up to `count` of a cloud's points, and how many were left out as dust."""
+    places, dust = np.arange(len(points)), 0
+    if len(points) > count and method != BY_ORDER:
+        places = np.argsort(position_keys(points))
+    if len(places) > (most := count * (MOST_EXAMINED if method == EVEN else 1)):
+        places = np.random.default_rng(0).choice(places, most, replace=False)
+    if method == EVEN:
+        kept, counts = even.thinned(points[places], even.CANDIDATES * count)
+        places = places[kept]
+        if not keep_strays:
+            found = even.find_dust(points[places], counts)
+            places, dust = places[~found], counts[found].sum() * len(points) // counts.sum()
+        places = places[even.farthest(points[places], count)]
+    return places, dust
 
 
 def _on_surface(
@@ -50,8 +86,9 @@ def sample(
     keep_strays: bool = False,
     up: str | None = None,
     vertices: bool = False,
+    method: str = BY_ORDER,
 ) -> Sample:
-    """A mesh is sampled by area, and a cloud or a mesh's `vertices` by a uniform random choice.
+    """Points on a mesh's faces, or of a cloud or a mesh's `vertices`, by one of the `SAMPLINGS`.
 
     A field's NaN values, such as normals that could not be estimated, become zero. If the file's
     format has a vertical axis of its own, the rows are turned so that it becomes `up`.
@@ -65,9 +102,8 @@ def sample(
         if not keep_strays and cloud.faces is None:  # Vertices far apart may span a face.
             found = find_strays(cloud.points if usable.all() else cloud.points[places])
             places, strays = places[~found], found.sum()
-        if len(places) > num_points:
-            places = np.random.default_rng(0).choice(places, num_points, replace=False)
-        real = np.hstack([table[places] for table in tables])
+        chosen, dust = _choose(cloud.points[places], num_points, method, keep_strays)
+        real, strays = np.hstack([table[places[chosen]] for table in tables]), strays + dust
     else:
         faces = cloud.faces[usable[cloud.faces].all(1)]
         if len(faces) and not keep_strays:
@@ -77,10 +113,14 @@ def sample(
             None if name == "normals" and not cloud.has(name) else feature(cloud, name, model)
             for name in fields
         ]
-        real = _on_surface(cloud, faces, [cloud.points, *blended], num_points)
+        if len(faces) and method != BY_ORDER:
+            faces = _in_own_order(np.nan_to_num(cloud.points, posinf=0, neginf=0), faces)
+        drawn = num_points * (DRAWS_PER_POINT if method == EVEN else 1)
+        real = _on_surface(cloud, faces, [cloud.points, *blended], drawn)
         if not keep_strays:
             found = find_strays(real[:, :3])
             real, strays = real[~found], strays + found.sum()
+        real = real[even.farthest(real[:, :3], num_points)]
     if not np.ptp(real[:, :3], axis=0).any():
         raise InputError("all its points are in one place, so it has no shape.")
     real[:, :3] -= (centre := real[:, :3].mean(0))  # while still in float64

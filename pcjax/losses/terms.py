@@ -70,6 +70,13 @@ def soft_iou(output: Output, batch: Batch, *, axis_name: AxisName) -> Scalar:
     return _mean(1 - both / (found + true - both + 1), jnp.minimum(true / FEW_ROWS, 1), None)
 
 
+def doubt(output: Output, batch: Batch, *, axis_name: AxisName) -> Scalar:
+    """How far the rows with no label are from equal odds for all classes. Others count as zero."""
+    logits, _, labels = labelled_rows(output, batch)
+    divergence = -jax.nn.log_softmax(logits).mean(1) - np.log(logits.shape[1])
+    return mean_devices(jnp.where(labels < 0, divergence, 0).mean(), axis_name)
+
+
 def orthogonality(output: Output, batch: Batch, *, axis_name: AxisName) -> Scalar | None:
     """The mean over the clouds, for a network that has a feature transform."""
     if output.feature_transform is None:

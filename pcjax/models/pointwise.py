@@ -1,17 +1,19 @@
 """Pointwise CNN (Hua et al., 2018): the convolution layer and its two networks."""
 
+import dataclasses
 import itertools
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from pcjax import ops
 from pcjax.config.keys import DILATION, FRACTION, POSITIVE, WIDTH, between, key, one_of, several
 from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output, context
 from pcjax.models.layers import Dropout, Mask, WideDense, glorot
+from pcjax.runtime.parallel import SPLIT_KERNEL
 
 ORDERS = {"xyz": ops.xyz_order, "morton": ops.morton_order}
 
@@ -129,11 +131,43 @@ class PointwiseCNN(PointwiseTrunk):
     @nn.compact
     def __call__(self, batch: Batch, training: bool = False) -> Output:
         x, _ = self.convolve(_sorted(batch, self.order))
-        hidden = WideDense(self.head_width, name="head")(x.reshape(len(x), -1))
+        hidden = WideDense(self.head_width, name="head")(self.flatten(x))
         embedding = getattr(jax.nn, self.activation)(hidden)
         dropped = Dropout(self.dropout, self.activation == "selu")(embedding, training)
         classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
         return self.output(classifier(dropped), embedding)
+
+    def flatten(self, x: Float[Array, "batch points channels"]) -> Float[Array, "batch inputs"]:
+        """What the head reads."""
+        return x.reshape(len(x), -1)
+
+
+class TiedPointwiseCNN(PointwiseCNN):
+    """A way to train `PointwiseCNN`, in which each run of sorted points shares the head's weights.
+
+    Points that follow each other along x lie anywhere in y and z, so their order is noise, which a
+    free head learns by heart. With shared weights the head needs only each run's mean.
+    """
+
+    fixed_points = False
+
+    runs: int = 32
+
+    @classmethod
+    def of(cls, network: PointwiseCNN, runs: int) -> "TiedPointwiseCNN":
+        """The same network, with so many runs."""
+        names = (field.name for field in dataclasses.fields(network))
+        return cls(**{name: getattr(network, name) for name in names}, runs=runs)
+
+    def flatten(self, x: Float[Array, "batch points channels"]) -> Float[Array, "batch inputs"]:
+        return super().flatten(x.reshape(len(x), self.runs, -1, x.shape[2]).mean(2))
+
+    def untie(self, params: PyTree, points: int) -> PyTree:
+        """The parameters with which `PointwiseCNN` gives the same output for so many points."""
+        kernel, length = params["head"][SPLIT_KERNEL], points // self.runs
+        rows = (kernel / length).reshape(self.runs, -1).repeat(length, 0)
+        head = {**params["head"], SPLIT_KERNEL: rows.reshape(-1, self.head_width)}
+        return {**params, "head": head}
 
 
 class PointwiseSegmenter(PointwiseTrunk):

@@ -8,14 +8,10 @@ from jax import lax
 from jaxtyping import Array, Int, UInt32
 
 from pcjax.ops import looping
+from pcjax.ops.rows import take
 
 WORD = 32
 SUM_BLOCK = 16
-
-
-def take(array: Array, index: Array) -> Array:
-    """Rows at indices that are known to be in range."""
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def prefix_sets(order: Int[Array, " points"]) -> UInt32[Array, "points+1 words"]:

@@ -14,10 +14,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from pcjax.errors import InputError
 from pcjax.ops import looping
-from pcjax.ops.bitsets import take
 from pcjax.ops.multilinear import multilinear
 from pcjax.ops.neighbors import Cells
+from pcjax.ops.rows import take
 
+FEW_CHANNELS = 4  # Their means are small enough to keep, which spares the backward pass its walk.
 LAST_AXES = (((1,), (1,)), ((), ()))
 type Route = Callable[[Array, Array], tuple[Array, Array]]
 type Transfer = Callable[[Array, int, Route], Array]
@@ -50,7 +51,12 @@ def pointwise_conv(
         )
     dtype = jnp.promote_types(features.dtype, weights.dtype)
     weights = weights.reshape(-1, *weights.shape[3:]).astype(dtype)
-    return _convolve(cells, features.astype(dtype), weights)
+    if features.shape[-1] > FEW_CHANNELS:
+        return _convolve(cells, features.astype(dtype), weights)
+    means = _cell_means(cells, _widen(features.astype(dtype)))
+    flat = _widen(weights, 1).reshape(-1, weights.shape[-1]).T
+    outputs = lax.dot_general(flat, means.reshape(-1, flat.shape[1]), LAST_AXES)
+    return outputs.T.reshape(*features.shape[:2], -1)
 
 
 def _checked(features: ArrayLike, cells: Cells) -> Array:

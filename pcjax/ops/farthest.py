@@ -1,6 +1,7 @@
 """Farthest-point sampling."""
 
 import functools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,61 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from pcjax.errors import InputError
+from pcjax.ops import looping
+from pcjax.ops.order import morton_codes
+from pcjax.ops.rows import take
 
 CHOSEN, ABSENT = -1.0, -2.0  # in place of a squared distance
+BUCKET, NEAR_BUCKETS = 128, (8, 16, 64)
+
+
+def _first_widest(gaps: Array, places: Array) -> tuple[Array, Array]:
+    """Along the last axis. A CPU vectorises max and min, but not argmax."""
+    widest = gaps.max(-1)
+    return widest, jnp.where(gaps == widest[..., None], places, 2**31 - 128).min(-1)
+
+
+def _narrowed(
+    gaps: Array, places: Array, axes: Iterable[Array], point: Iterable, best: Array
+) -> Array:
+    squares = sum((x - own) ** 2 for x, own in zip(axes, point, strict=True))
+    return jnp.minimum(gaps, jnp.where(places == best, CHOSEN, squares))
+
+
+def _among_all(axes: Array, gaps: Array, places: Array, count: int) -> Array:
+    def choose(gaps: Array, _: None) -> tuple[Array, Array]:
+        best = _first_widest(gaps, places[None])[1][:, None]
+        point = (jnp.take_along_axis(x, best.astype(jnp.int32), 1, mode="clip") for x in axes)
+        return _narrowed(gaps, places[None], axes, point, best), best[:, 0]
+
+    return lax.scan(choose, gaps, length=count)[1].T
+
+
+def _in_buckets(axes: Array, gaps: Array, places: Array, count: int) -> Array:
+    """For one cloud. A new point changes only the buckets that are nearer than their widest gap."""
+    order = lax.sort_key_val(
+        morton_codes(axes.T[None])[0], places.astype(jnp.int32), is_stable=False
+    )[1]
+    order = jnp.pad(order, (0, -len(order) % BUCKET), mode="edge").reshape(-1, BUCKET)
+    buckets, ids = axes[:, order], places[order]
+    low, high = buckets.min(2), buckets.max(2)
+
+    def choose(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], Array]:
+        best = _first_widest(*state[1:])[1]
+        point = take(axes.T, best.astype(jnp.int32))
+        reach = sum((x.clip(a, b) - x) ** 2 for x, a, b in zip(point, low, high, strict=True))
+        near = (0.999 * reach <= state[1]).astype(jnp.float32)
+
+        def update(size: int, gaps: Array, *tops: Array) -> tuple[Array, ...]:
+            some = lax.top_k(near, size)[1] if size < len(ids) else slice(None)
+            own = _narrowed(gaps[some], ids[some], buckets[:, some], point, best)
+            changed = own, *_first_widest(own, ids[some])
+            return tuple(x.at[some].set(y) for x, y in zip((gaps, *tops), changed, strict=True))
+
+        updates = [functools.partial(update, size) for size in (*NEAR_BUCKETS, len(ids))]
+        return lax.switch((near.sum() > jnp.array(NEAR_BUCKETS)).sum(), updates, *state), best
+
+    return lax.scan(choose, (gaps[order], *_first_widest(gaps[order], ids)), length=count)[1]
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -26,17 +80,15 @@ def farthest_points(
         raise InputError(f"It takes [batch, points, 3] and a count, not {points.shape}, {count}.")
     points = lax.stop_gradient(points).astype(jnp.result_type(points, jnp.float32))
     real = jnp.isfinite(points).all(2) & (True if mask is None else mask)
-    axes = [jnp.where(real, points[..., axis], 0) for axis in range(points.shape[2])]
+    # Padding lies on the first real point, so that it widens no box.
+    first = jnp.nan_to_num(
+        jnp.take_along_axis(points, real.argmax(1)[:, None, None], 1), posinf=0, neginf=0
+    )
+    axes = jnp.where(real[..., None], points, first).transpose(2, 0, 1)
     places = jnp.arange(points.shape[1], dtype=jnp.float32 if real.shape[1] < 2**24 else jnp.int32)
-
-    def choose(gaps: Array, _: None) -> tuple[Array, Array]:
-        # A CPU vectorises max and min, but not argmax.
-        widest = gaps == gaps.max(1, keepdims=True)
-        best = jnp.where(widest, places[None], len(places)).min(1, keepdims=True)
-        index = best.astype(jnp.int32)
-        squares = sum((x - jnp.take_along_axis(x, index, 1, mode="clip")) ** 2 for x in axes)
-        return jnp.minimum(gaps, jnp.where(places[None] == best, CHOSEN, squares)), index[:, 0]
-
-    return lax.scan(choose, jnp.where(real, jnp.inf, ABSENT).astype(points.dtype), length=count)[
-        1
-    ].T
+    gaps = jnp.where(real, jnp.inf, ABSENT).astype(points.dtype)
+    least = looping.sizes().points_for_buckets
+    if least is None or len(places) < least or len(axes) != 3 or count < 2 * BUCKET:
+        return _among_all(axes, gaps, places, count).astype(jnp.int32)
+    found = lax.map(lambda x: _in_buckets(*x, places, count), (axes.swapaxes(0, 1), gaps))
+    return found.astype(jnp.int32)

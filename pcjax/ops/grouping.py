@@ -32,23 +32,16 @@ def group(
 
 
 def _search(queries: Array, points: Array, k: int) -> tuple[Array, Array]:
-    """In turns of a few clouds and queries, which bounds the table of distances."""
-    most = looping.sizes().distances_per_turn
-    side = math.ceil(math.sqrt(points.shape[1] / k))  # Both selections then have equal work.
-    points = jnp.pad(
-        points, ((0, 0), (0, -points.shape[1] % side), (0, 0)), constant_values=jnp.nan
+    """In turns of a few clouds, which bounds the table of distances."""
+    clouds, count, _ = points.shape
+    pairs = count * queries.shape[1]
+    most = min(looping.clouds_per_turn(clouds, count), looping.sizes().distances_per_turn // pairs)
+    together = max(size for size in range(1, max(most, 1) + 1) if clouds % size == 0)
+    return lax.map(
+        lambda cloud: closest(*cloud, k, together),
+        (queries, points),
+        batch_size=together if together > 1 else None,
     )
-    rows = min(max(most // points.shape[1], 1), queries.shape[1])
-    blocks = jnp.pad(queries, ((0, 0), (0, -queries.shape[1] % rows), (0, 0)))
-
-    def in_cloud(cloud: tuple[Array, Array]) -> tuple[Array, Array]:
-        own, others = cloud[0].reshape(-1, rows, points.shape[2]), cloud[1].T
-        return lax.map(lambda block: closest(block.T, others, k, side), own)
-
-    fitting = range(1, max(most // (rows * points.shape[1]), 1) + 1)[: len(points)]
-    together = max(size for size in fitting if len(points) % size == 0)
-    found = lax.map(in_cloud, (blocks, points), batch_size=together)
-    return jax.tree.map(lambda x: x.reshape(len(points), -1, k)[:, : queries.shape[1]], found)
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -70,9 +63,9 @@ def ball_query(
         )
     queries, points = (x.astype(jnp.result_type(x, jnp.float32)) for x in (queries, points))
     marked = points if mask is None else jnp.where(mask[..., None], points, jnp.nan)
-    closeness, index = _search(*lax.stop_gradient((queries, marked)), k)
-    filled = (closeness > -jnp.inf) & (-closeness <= radius**2)
-    index = jnp.where(filled, index, jnp.where(closeness > -jnp.inf, index, 0)[..., :1])
+    found, index = _search(*lax.stop_gradient((queries, marked)), k)
+    filled = (found < jnp.inf) & (found <= radius**2)
+    index = jnp.where(filled, index, jnp.where(found < jnp.inf, index, 0)[..., :1])
     # Measured again, so that it has a gradient. That of a root at zero is not finite.
     offsets = jnp.where(filled[..., None], group(points, index) - queries[:, :, None], 0)
     squares = (offsets**2).sum(3)

@@ -1,6 +1,5 @@
-"""The distance from each point to its k-th nearest neighbour."""
+"""The points nearest to each query, and the distance to each point's k-th nearest neighbour."""
 
-import functools
 from collections.abc import Callable, Iterable
 
 import jax
@@ -8,62 +7,79 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from pcjax.ops.bitsets import take
+from pcjax.ops import looping
+from pcjax.ops.rows import take_rows
+from pcjax.ops.selection import GROUP, among_groups, lowest, padded
 from pcjax.ops.tiles import Index, Tiles, for_near_tiles
-
-GROUP = 8
-
-
-def _closeness(queries: Array, others: Iterable[Array]) -> Array:
-    """Negated squared distances, with xyz on the first axis; -infinity where there is no point."""
-    # Differences, and no matrix product, which a GPU would round to TF32.
-    squares = sum((query - other) ** 2 for query, other in zip(queries, others, strict=True))
-    return jnp.where(jnp.isnan(squares), -jnp.inf, -squares)
 
 
 def closest(
-    queries: Float[Array, "3 queries"], others: Float[Array, "3 points"], keep: int, side: int
+    queries: Float[Array, "queries 3"],
+    points: Float[Array, "points 3"],
+    keep: int,
+    clouds: int = 1,
+    others_only: bool = False,
 ) -> tuple[Float[Array, "queries keep"], Int[Array, "queries keep"]]:
-    """The `keep` highest closenesses and their points. `side` must divide the number of points.
+    """The lowest squared distances and their points. What is not finite is infinitely far.
 
-    top_k is far slower than max. So it runs on the best of each group of `side` points, and then
-    on the members of the best groups.
+    `clouds` is the number that are searched at once, which share a turn's room. With `others_only`,
+    the queries are the points, and none finds itself.
     """
-    groups = others.reshape(len(others), side, -1)
-    if side <= GROUP:  # Written out, they fuse into one pass.
-        each = (_closeness(queries[..., None], groups[:, n, None]) for n in range(side))
-        tops = functools.reduce(jnp.maximum, each)
-    else:
-        tops = _closeness(queries[..., None, None], groups[:, None]).max(1)
-    _, chosen = lax.top_k(tops, min(keep, tops.shape[1]))
-    members = [take(axis.T, chosen).reshape(len(chosen), -1) for axis in groups]
-    found = _closeness(queries[..., None], members)
-    missing = ((0, 0), (0, max(keep - found.shape[1], 0)))
-    best, places = lax.top_k(jnp.pad(found, missing, constant_values=-jnp.inf), keep)
-    own_group = jnp.take_along_axis(chosen, places // side, 1, mode="clip")
-    return best, places % side * tops.shape[1] + own_group
+    side = min(GROUP, max(round((len(points) / keep) ** 0.5), 1))  # Both selections are then alike.
+    whole = side * (
+        GROUP**2 if len(points) > 2 * GROUP**3 * keep else 1
+    )  # No table is padded later.
+    axes = padded(jnp.where(jnp.isfinite(points), points, jnp.inf).T, whole)
+    groups = axes.reshape(len(axes), side, -1)
+    places = jnp.arange(axes.shape[1], dtype=jnp.int32).reshape(side, -1)
+
+    def turn(block: Array, own: Array) -> tuple[Array, Array]:
+        def squares(others: Iterable[Array], place: Array) -> Array:
+            # Differences, and no matrix product, which a GPU would round to TF32.
+            found = sum((q[:, None] - x) ** 2 for q, x in zip(block, others, strict=True))
+            return jnp.where(place == own[:, None], jnp.inf, found) if others_only else found
+
+        def members(chosen: Array) -> Array:
+            tables = [*groups, places][: len(groups) + others_only]
+            found = [take_rows(x.T, chosen).reshape(len(own), -1) for x in tables]
+            flat = lax.optimization_barrier(squares(found[: len(groups)], found[-1]))
+            return flat.reshape(*chosen.shape, side)
+
+        parts = (squares(groups[:, n, None], places[n, None]) for n in range(side))
+        return among_groups(parts, members, keep)
+
+    sizes = looping.sizes()
+    most = max(sizes.distances_per_turn // (clouds * len(points)) // 8 * 8, 8)
+    rows = min(most, sizes.queries_per_turn or most, len(queries))
+    blocks = -padded(jnp.where(jnp.isfinite(queries), -queries, jnp.inf).T, rows)
+    numbers = jnp.arange(blocks.shape[1], dtype=jnp.int32).reshape(-1, rows)
+    blocks = blocks.reshape(len(blocks), -1, rows).swapaxes(0, 1)
+    found = lax.map(lambda x: turn(*x), (blocks, numbers))
+    return jax.tree.map(lambda x: x.reshape(-1, keep)[: len(queries)], found)
 
 
 def knn_radii(tiles: Tiles, k: int) -> Float[Array, "tiles clouds points"]:
     """A point is not its own neighbour. With fewer than k others, the farthest counts."""
-    coordinates = tiles.coordinates
-    keep = min(k + 1, tiles.ids.shape[0] * tiles.ids.shape[2])
+    coordinates, clouds = tiles.coordinates, tiles.ids.shape[1]
+    keep = min(k, tiles.ids.shape[0] * tiles.ids.shape[2])
 
-    nearest = jax.vmap(lambda queries, others: closest(queries, others, keep, GROUP)[0])
+    def nearest(queries: Array, others: Array, own_tile: bool = False) -> Array:
+        return jax.vmap(lambda q, x: closest(q.T, x.T, keep, clouds, own_tile)[0])(queries, others)
 
     def visitor(tile: Index) -> Callable[[Index, Array], Array]:
         def merge(query: Index, best: Array) -> Array:
             def both() -> Array:
                 found = nearest(coordinates[query], coordinates[tile])
-                return lax.top_k(jnp.concatenate([best[query], found], -1), keep)[0]
+                joined = jnp.concatenate([best[query], found], -1).reshape(-1, 2 * keep)
+                return lowest(joined, keep)[0].reshape(found.shape)
 
             return best.at[query].set(lax.cond(query == tile, lambda: best[query], both))
 
         return merge
 
-    best = lax.map(lambda tile: nearest(tile, tile), coordinates)
+    best = lax.map(lambda tile: nearest(tile, tile, True), coordinates)
     if len(coordinates) > 1:
         # The k-th distance within a point's own tile bounds how far it must look.
-        reach = 1.001 * jnp.sqrt(-best[..., -1])[:, :, None]
+        reach = 1.001 * jnp.sqrt(best[..., -1])[:, :, None]
         best = for_near_tiles(tiles, coordinates - reach, coordinates + reach, visitor, best)
-    return jnp.sqrt(jnp.where(best > -jnp.inf, -best, 0).max(-1))
+    return jnp.sqrt(jnp.where(best < jnp.inf, best, 0).max(-1))

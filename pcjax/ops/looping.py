@@ -21,8 +21,11 @@ class Sizes(NamedTuple):
     ranks_per_block: int  # Prefix sets within a block are built one from another.
     pairs_per_chunk: int
     distances_per_turn: int  # from queries to points
+    queries_per_turn: int | None
+    points_for_buckets: int | None  # From so many on, farthest points skip the far buckets.
     rows_per_turn: int | None  # of a voxel grid
     lanes: int  # Rows that travel along pairs are padded to a multiple of this.
+    sorting_networks: bool  # in place of top_k
     loops_are_cheap: bool  # On an accelerator each turn costs launches, and may wait for the host.
 
 
@@ -36,9 +39,12 @@ CPU = Sizes(
     points_per_lookup=32,
     ranks_per_block=32,
     pairs_per_chunk=8192,
-    distances_per_turn=1 << 20,
+    distances_per_turn=1 << 22,
+    queries_per_turn=64,
+    points_for_buckets=16384,
     rows_per_turn=256,
     lanes=4,  # Rows of 12 floats are scattered four times faster than rows of 9.
+    sorting_networks=True,
     loops_are_cheap=True,
 )
 ACCELERATOR = Sizes(
@@ -51,8 +57,11 @@ ACCELERATOR = Sizes(
     ranks_per_block=1,
     pairs_per_chunk=1 << 21,
     distances_per_turn=1 << 28,
+    queries_per_turn=None,
+    points_for_buckets=None,
     rows_per_turn=None,
     lanes=1,
+    sorting_networks=False,
     loops_are_cheap=False,
 )
 

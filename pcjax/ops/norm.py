@@ -110,7 +110,11 @@ def merge_moments(
     `squares` is this device's sum of squared deviations from those means. No large numbers are
     subtracted, so a large mean costs no accuracy (Chan's formula).
     """
-    count, total = sum_devices((counts.sum(), (counts[:, None] * means).sum(0)), axis_name)
-    mean = total / jnp.maximum(count, 1)
-    between = (counts[:, None] * (means - mean[None]) ** 2).sum(0)
-    return Moments(mean, sum_devices(squares + between, axis_name) / jnp.maximum(count, 1))
+    count = counts.sum()
+    mean = (counts[:, None] * means).sum(0) / jnp.maximum(count, 1)
+    squares += (counts[:, None] * (means - mean[None]) ** 2).sum(0)
+    if axis_name is None:
+        return Moments(mean, squares / jnp.maximum(count, 1))
+    # Each device is a group in its turn, so that the devices meet only once.
+    devices = lax.all_gather(jnp.stack([jnp.full_like(mean, count), mean, squares]), axis_name)
+    return merge_moments(devices[:, 0, 0], devices[:, 1], devices[:, 2].sum(0), None)

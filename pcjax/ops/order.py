@@ -11,11 +11,8 @@ def xyz_order(points: Float[Array, "batch points 3"]) -> Int[Array, "batch point
     return jnp.lexsort((points[..., 2], points[..., 1], points[..., 0]))
 
 
-def morton_order(points: Float[Array, "batch points 3"]) -> Int[Array, "batch points"]:
-    """Indices that sort each cloud along the Z-order curve of its bounding cube.
-
-    The cube has 1,024 steps a side, x is the highest bit, and ties fall back on the xyz order.
-    """
+def morton_codes(points: Float[Array, "batch points 3"]) -> Int[Array, "batch points"]:
+    """Places on the Z-order curve of each bounding cube: 1,024 steps a side, x the highest bit."""
     offsets = points - points.min(1, keepdims=True)
     side = offsets.max((1, 2), keepdims=True)
     steps = offsets / jnp.where(side > 0, side, 1) * (1 << MORTON_BITS)
@@ -24,4 +21,9 @@ def morton_order(points: Float[Array, "batch points 3"]) -> Int[Array, "batch po
     for bit in range(MORTON_BITS):
         for axis in range(3):
             code |= (steps[..., axis] >> bit & 1) << (3 * bit + 2 - axis)
-    return jnp.lexsort((points[..., 2], points[..., 1], points[..., 0], code))
+    return code
+
+
+def morton_order(points: Float[Array, "batch points 3"]) -> Int[Array, "batch points"]:
+    """Indices that sort each cloud by its `morton_codes`. Ties fall back on the xyz order."""
+    return jnp.lexsort((points[..., 2], points[..., 1], points[..., 0], morton_codes(points)))

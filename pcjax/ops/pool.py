@@ -69,21 +69,26 @@ def fused_pool(
     return norm.activate(deviation, norm.Affine(scale, beta)), moments
 
 
-def _argmax(rows: Array) -> Array:
-    """Per column, the first of the highest rows; in range even for NaN."""
-    numbers = jnp.arange(len(rows), dtype=jnp.float32)[:, None]
-    highest = rows == rows.max(0, keepdims=True)
-    return jnp.where(highest, numbers, len(rows) - 1).min(0).astype(jnp.int32)
+@jax.jit
+def _highest(rows: Array) -> tuple[Array, Array]:
+    """Per column, the highest value and the first row that has it; in range even for NaN."""
+    if len(rows) > GROUP:
+        tops, numbers = rows.max(0), jnp.arange(len(rows), dtype=jnp.float32)[:, None]
+        return tops, jnp.where(rows == tops[None], numbers, len(rows) - 1).min(0).astype(jnp.int32)
+    tops, first = rows[0], jnp.zeros(rows.shape[1], jnp.int32)
+    for number in range(1, len(rows)):  # Written out, they fuse into one pass.
+        row = lax.index_in_dim(rows, number, keepdims=False)
+        tops, first = lax.max(tops, row), jnp.where(row > tops, number, first)
+    return tops, first
 
 
 def _winners(centred: Array, kernel: Array) -> tuple[Array, Array]:
     """The maximum and the argmax of each column of `centred @ kernel`."""
     padded = jnp.pad(centred, ((0, -len(centred) % GROUP), (0, 0)), mode="edge")
     groups = norm.matmul(padded, kernel, kernel.dtype).reshape(-1, GROUP, kernel.shape[1])
-    group_tops = groups.max(1)
-    group = _argmax(group_tops)
+    tops, group = _highest(groups.max(1))
     members = jnp.take_along_axis(groups, group[None, None], 0, mode="promise_in_bounds")[0]
-    return group_tops.max(0), jnp.minimum(group * GROUP + _argmax(members), len(centred) - 1)
+    return tops, jnp.minimum(group * GROUP + _highest(members)[1], len(centred) - 1)
 
 
 @jax.custom_vjp

@@ -17,8 +17,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt
 
 from pcjax.ops import bitsets, looping, tiles
-from pcjax.ops.bitsets import take
 from pcjax.ops.knn import knn_radii
+from pcjax.ops.rows import take
 from pcjax.ops.tiles import Index
 
 MAX_PAIRS = 1 << 30  # Counts stop here, short of overflowing int32.

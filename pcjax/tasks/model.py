@@ -24,6 +24,7 @@ from pcjax.errors import InputError
 from pcjax.geometry.preprocessing import Preprocessing, check_up
 from pcjax.io.outputs import Outputs
 from pcjax.models import build_network
+from pcjax.models.calling import STORED
 from pcjax.ops.metrics import Scores
 from pcjax.runtime import parallel
 from pcjax.tasks.forward import Forward
@@ -68,7 +69,7 @@ class Model(abc.ABC):
     architecture: dict[str, Any]  # the config's `model`
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    weights: dict[str, PyTree] = dataclasses.field(repr=False)  # params, batch_stats and centers
+    weights: dict[str, PyTree] = dataclasses.field(repr=False)  # `STORED`, and the task's own
     codes: LabelCodes | None = None  # of the classes, where files hold a label for each point
 
     @property
@@ -79,7 +80,7 @@ class Model(abc.ABC):
     @property
     def variables(self) -> dict[str, PyTree]:
         """What the module's `apply` takes."""
-        return {name: tree for name, tree in self.weights.items() if name != "centers"}
+        return {name: tree for name, tree in self.weights.items() if name in STORED}
 
     @functools.cached_property
     def forward(self) -> Forward:
@@ -129,6 +130,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def describe(self, row: Row) -> str:
         """A row of `predict_files`, for people."""
+
+    def finished(self, dataset: Dataset) -> "Model":
+        """With all that is measured after training. It must not look at the test split."""
+        return self
 
     def most_devices(self, files: int) -> int | None:
         """How many devices so many files can keep busy; None for all."""

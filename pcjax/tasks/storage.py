@@ -18,7 +18,7 @@ from pcjax.geometry.preprocessing import Blocks, Preprocessing, Proportions
 from pcjax.io.files import replacing, write_json
 from pcjax.tasks.model import Model, task_named
 
-FORMAT_VERSION = 2  # Format 1 had no `proportions`.
+FORMAT_VERSION = 2  # Format 1 had no `proportions`, `sampling` or exemplars.
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 

@@ -6,7 +6,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PyTree
 from ml_collections import ConfigDict
 
 from pcjax.config.keys import FRACTION, NOT_NEGATIVE, POSITIVE, between, key, one_of
@@ -25,6 +25,7 @@ class OptimizerKeys:
     learning_rate: float = key(1e-3, "The highest rate of the schedule.", POSITIVE)
     momentum: float = key(0.9, "SGD's momentum, or Adam's beta 1.", FRACTION)
     muon_iterations: int = key(5, "Newton-Schulz steps on each kernel's update.", between(1, 20))
+    adam_share: float = key(1.0, "Beside Muon, AdamW has this share of the rate.", POSITIVE)
     weight_decay: float = key(
         0.0, "On kernels: decoupled in AdamW and Muon, else an L2 term.", NOT_NEGATIVE
     )
@@ -76,7 +77,13 @@ def _muon(settings: OptimizerKeys) -> optax.GradientTransformation:
         ns_steps=settings.muon_iterations,
         weight_dimension_numbers=functools.partial(jax.tree.map, as_matrix),
     )
-    rules = {"muon": muon, "adam": optax.scale_by_adam(settings.momentum)}
+    adam = optax.scale_by_adam(settings.momentum)
+
+    def slowed(*arguments: PyTree) -> tuple[optax.Updates, optax.OptState]:
+        updates, state = adam.update(*arguments)
+        return optax.tree.scale(settings.adam_share, updates), state
+
+    rules = {"muon": muon, "adam": adam._replace(update=slowed)}
     return optax.partition(rules, functools.partial(jax.tree.map_with_path, rule))
 
 

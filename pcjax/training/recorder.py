@@ -96,6 +96,7 @@ class Recorder:
 
     def _model(self, weights: dict[str, PyTree]) -> Model:
         dataset, architecture = self._dataset, self._recipe.config.model.to_dict()
+        weights = self._recipe.for_saving(weights)
         return task_named(dataset.task)(
             architecture, dataset.classes, dataset.preprocessing, weights, dataset.codes
         )

@@ -19,7 +19,7 @@ from pcjax.io.files import write_json
 from pcjax.io.outputs import note_written, written_here
 from pcjax.tasks import storage
 from pcjax.training.optimizer import learning_rate
-from pcjax.training.recipe import count_steps
+from pcjax.training.recipe import count_steps, points_at
 
 FORMAT_VERSION = 2
 LIBRARIES = ("pcjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -109,8 +109,10 @@ def _check_longer(folder: Path, before: ConfigDict, now: ConfigDict, examples: i
         raise InputError(f"{folder} holds a run of {old} steps, not {new}. {ELSEWHERE}")
     steps = np.unique(np.linspace(0, old - 1, 10_000).round()) + 0.5
     rate, new_rate = (learning_rate(c.optimizer, steps / n) for c, n in ((before, old), (now, new)))
-    coarse = (steps < c.train.coarse_fraction * n for c, n in ((before, old), (now, new)))
-    if np.allclose(rate, new_rate, 1e-4, 0) and np.array_equal(*coarse):
+    same_points = all(
+        points_at(before.train, s, old) == points_at(now.train, s, new) for s in steps
+    )
+    if np.allclose(rate, new_rate, 1e-4, 0) and same_points:
         return
     fix = "Start the longer run in another --workdir, from this one's model if you like "
     fix += f"(--config.train.init_from={folder})."

@@ -16,7 +16,7 @@ from pcjax import models, ops
 from pcjax.datasets.batch import Batch, Examples, training_batch
 from pcjax.errors import InputError
 from pcjax.runtime import cluster, parallel
-from pcjax.training.recipe import Recipe
+from pcjax.training.recipe import Recipe, points_at
 from pcjax.training.state import TrainState
 from pcjax.training.step import Report, train_step
 
@@ -108,9 +108,8 @@ class Stepper:
         """This process's share of a step's batch."""
         seed, settings = self.recipe.config.seed, self.recipe.config.train
         share = jax.process_index(), jax.process_count()
-        coarse = step < settings.coarse_fraction * self.recipe.steps
-        points = settings.coarse_points if coarse else None
-        return training_batch(self.source, seed, step, settings.batch_size, share, points)
+        points, even = points_at(settings, step, self.recipe.steps), settings.coarse_even
+        return training_batch(self.source, seed, step, settings.batch_size, share, points, even)
 
     def _batches(self, until: int) -> Iterator[Batch]:
         """The batches from `step` on, which other threads read ahead."""

@@ -25,6 +25,17 @@ def test_each_farthest_point_is_the_farthest_from_those_before():
         assert chosen == expected + expected[:1] * (130 - len(expected))
 
 
+def test_skipping_far_buckets_changes_no_farthest_point():
+    points = RNG.integers(40, size=(2, 14_000, 3)).astype("f4")  # with many ties
+    mask = RNG.random((2, 14_000)) < np.array([[0.9], [0.02]])
+
+    def sample(least):
+        with looping.using(looping.CPU._replace(points_for_buckets=least)):
+            return ops.farthest_points(points, 600, mask)
+
+    np.testing.assert_array_equal(sample(1000), sample(None))
+
+
 @pytest.mark.parametrize(("most", "radius"), [(2000, 0.2), (1 << 26, np.inf)])
 def test_neighbours_are_those_of_a_full_sort(most, radius):
     with looping.using(looping.CPU._replace(distances_per_turn=most)):
@@ -53,7 +64,7 @@ def test_interpolation_weighs_by_inverse_squares_and_has_finite_gradients():
 def test_more_neighbours_than_points_and_no_loop_of_unknown_length():
     distance = ops.nearest(QUERIES[:1], POINTS[:1, :2], 5).distance
     assert np.isfinite(distance[..., :2]).all() and np.isinf(distance[..., 2:]).all()
-    program = jax.make_jaxpr(lambda x: (ops.farthest_points(x, 9), ops.interpolate(x, x, x)))
-    assert "while" not in str(program(np.zeros((2, 9000, 3), "f4")))
+    program = jax.make_jaxpr(lambda x: (ops.farthest_points(x, 900), ops.interpolate(x, x, x)))
+    assert "while" not in str(program(np.zeros((2, 20_000, 3), "f4")))
     with pytest.raises(InputError, match="batch"):
         ops.nearest(QUERIES[0], POINTS[0], 3)

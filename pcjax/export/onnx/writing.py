@@ -20,7 +20,8 @@ from pcjax.export import contract
 from pcjax.export.onnx import converter
 from pcjax.export.onnx.graph import Graph
 from pcjax.export.onnx.nodes import IR_VERSION, OPSET
-from pcjax.export.strays import without_strays
+from pcjax.export.strays import without_dust, without_strays
+from pcjax.geometry.preprocessing import EVEN
 from pcjax.io.files import replacing
 from pcjax.ops import looping
 from pcjax.ops.rows import whole_turns
@@ -29,6 +30,9 @@ from pcjax.tasks.model import Model
 
 # ONNX Runtime fuses little and updates nothing in place, so it wants wide steps and few turns.
 SIZES = looping.CPU._replace(
+    sorting_networks=False,
+    queries_per_turn=None,
+    points_for_buckets=None,
     points_per_piece=None,
     columns_per_turn=None,
     points_per_lookup=None,
@@ -48,7 +52,8 @@ def cloud_logits(model: Model, rows: jax.Array) -> jax.Array:
     mask = finite[:, :3].all(1)
     # In a tile, a feature that is NaN was not measured, and `normalize` gives it the mean.
     rows = jnp.where(mask[:, None] & (finite | bool(settings.proportions)), rows, 0)
-    mask = (mask if settings.blocks else without_strays(rows[:, :3], mask))[None]
+    mask = mask if settings.blocks else without_strays(rows[:, :3], mask)
+    mask = (without_dust(rows[:, :3], mask) if settings.sampling == EVEN else mask)[None]
     rows = settings.normalize(rows[None], mask)
     batch = Batch(rows[..., :3], rows[..., 3:], mask, None, None)
 

@@ -16,21 +16,24 @@ from pcjax.datasets.batch import Batch, Source
 from pcjax.datasets.dataset import Dataset
 from pcjax.datasets.splits import held_by_shuffle
 from pcjax.errors import InputError
-from pcjax.geometry import sampling
-from pcjax.geometry.preprocessing import Preprocessing, turn_upright
+from pcjax.geometry import even, sampling
+from pcjax.geometry.preprocessing import BY_ORDER, EVEN, RANDOM, Preprocessing, turn_upright
 from pcjax.io.cloud import Cloud
 from pcjax.io.formats import Input, reading
 from pcjax.io.inputs import as_list, is_many
 from pcjax.models.calling import Context, running
 from pcjax.ops import metrics
 from pcjax.ops.norm import activate, keep_real
-from pcjax.tasks.classification import answers, scoring_data
+from pcjax.tasks.classification import answers, scoring_data, unknown
+from pcjax.tasks.forward import Output
 from pcjax.tasks.model import VOTES, EvalKeys, Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CLOUDS_IN_MEMORY = 256
+EXAMINED = 9  # stored clouds, to tell how they were sampled
+MOST_COMPARED = 8192  # training objects, from which the exemplars come
 
 
 class Prediction(NamedTuple):
@@ -39,10 +42,11 @@ class Prediction(NamedTuple):
     label: str
     probability: float
     probabilities: dict[str, float]  # of every class, the likeliest first
-    center_distance: float  # to the nearest class centre; large for "none of these classes"
+    center_distance: float  # to the nearest class centre
     embedding: Float[np.ndarray, " width"]
     non_finite: int  # points that were left out as NaN, infinite or withheld
     strays: int  # points that were left out as no part of the object
+    unknown: bool | None = None  # It is of none of the classes. None if the model has no threshold.
 
 
 class Classifier(Model):
@@ -113,7 +117,9 @@ class Classifier(Model):
         settings = self.preprocessing
         try:
             with reading(x, columns) as cloud:
-                found = sampling.sample(cloud, settings.num_points, settings.fields, settings)
+                found = sampling.sample(
+                    cloud, settings.num_points, settings.fields, settings, method=settings.sampling
+                )
         except InputError as error:
             return error
         up = self.up_axis(up or cloud.stored.up)
@@ -131,10 +137,28 @@ class Classifier(Model):
         logits, embeddings = self.forward(self._source(samples))
         odds = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64)
         distances = metrics.distances(embeddings, self.weights["centers"]).min(1).tolist()
+        flags = self._unknown(embeddings)
         for n, shares in enumerate(odds / odds.sum(1, keepdims=True)):
             ranked = {self.classes[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
             best, left_out = next(iter(ranked.items())), samples[n][-2:]
-            yield Prediction(*best, ranked, distances[n], embeddings[n], *left_out)
+            yield Prediction(*best, ranked, distances[n], embeddings[n], *left_out, flags[n])
+
+    def _unknown(self, embeddings: np.ndarray) -> list[bool | None]:
+        if unknown.THRESHOLD not in self.weights:
+            return [None] * len(embeddings)
+        found = unknown.likeness(embeddings, self.weights[unknown.EXEMPLARS])
+        return (found < self.weights[unknown.THRESHOLD]).tolist()
+
+    def finished(self, dataset: Dataset) -> "Classifier":
+        """With the threshold of `unknown`. Lacking validation data, training objects set it."""
+        order = np.random.default_rng(0).permutation(len(dataset.train))[:MOST_COMPARED]
+        learnt = self.forward(dataset.train.subset(order)).embedding
+        if dataset.validation:
+            held_out = self.forward(dataset.validation).embedding
+        else:
+            held_out, learnt = learnt[::4], np.delete(learnt, slice(0, -1, 4), 0)
+        weights = self.weights | unknown.calibrate(learnt, held_out)
+        return dataclasses.replace(self, weights=weights)
 
     @classmethod
     def arrange(
@@ -144,7 +168,10 @@ class Classifier(Model):
         up = dataset.preprocessing.up
         wanted = like.up if like else "z" if data.get("z_up") else up
         align = data.get("align") or bool(like and like.align)
-        settings = dataclasses.replace(dataset.preprocessing, up=wanted, align=align)
+        method = _sampling_of(dataset, data)
+        settings = dataclasses.replace(
+            dataset.preprocessing, up=wanted, align=align, sampling=method
+        )
         dataset = dataset.map_splits(
             lambda split: scoring_data.turned(split, up, settings).then(settings.aligned),
             preprocessing=settings,
@@ -166,6 +193,8 @@ class Classifier(Model):
     def check_whole(self) -> None:
         if not len(set(self.classes)) == len(self.classes) == len(self.weights["centers"]):
             raise ValueError("its classes do not match its centres")
+        if (unknown.EXEMPLARS in self.weights) != (unknown.THRESHOLD in self.weights):
+            raise ValueError("it lacks its exemplars or their threshold")
 
     def most_devices(self, files: int) -> int | None:
         return 1 if files == 1 else None
@@ -174,12 +203,22 @@ class Classifier(Model):
         counts = metrics.confusion_matrix(split.example_labels, logits.argmax(1), len(self.classes))
         return metrics.classification_scores(counts, self.classes)
 
+    @functools.cached_property
+    def _last_tested(self) -> list[tuple[Source, Output]]:
+        return []
+
+    def _tested(self, split: Source) -> Output:
+        """The scores and the pictures of a split share one pass over it."""
+        if not any(known is split for known, _ in self._last_tested):
+            self._last_tested[:] = [(split, self.forward(split))]
+        return self._last_tested[0][1]
+
     def score(self, split: Source) -> metrics.Scores:
         return self._scores(split, self.forward(split).logits)
 
     def test(self, split: Source, description: str, settings: EvalKeys) -> metrics.Scores:
         """With several votes, logits are summed over even turns. `without_voting` is without."""
-        votes, (logits, embeddings) = settings.votes, self.forward(split)
+        votes, (logits, embeddings) = settings.votes, self._tested(split)
         scores = self._scores(split, logits)
         if votes > 1:
             turned = (self.forward(split, 2 * np.pi * vote / votes) for vote in range(1, votes))
@@ -190,6 +229,8 @@ class Classifier(Model):
         scores["center_distance"] = {
             f"p{q}": float(np.percentile(nearest, q)) for q in (50, 95, 99)
         }
+        if None not in (flags := self._unknown(embeddings)):
+            scores["unknown_share"] = flags.count(True) / len(flags)
         return self.with_protocol(scores, description, votes=votes)
 
     def evaluate(
@@ -209,7 +250,7 @@ class Classifier(Model):
     def pictures(self, split: Source, description: str) -> "dict[str, Figure]":
         from pcjax.plots import objects
 
-        logits, labels = self.forward(split).logits, split.example_labels
+        logits, labels = self._tested(split).logits, split.example_labels
         sheets = {
             "predictions": ("Predictions on test clouds", objects.varied(labels)),
             "mistakes": ("The worst mistakes on test clouds", objects.worst(logits, labels)),
@@ -225,6 +266,16 @@ class Classifier(Model):
             for name, (title, shown) in sheets.items()
             if len(shown)
         }
+
+
+def _sampling_of(dataset: Dataset, data: Mapping[str, Any]) -> str:
+    """The loader's own, or that which the config names, or else that of the stored clouds."""
+    if dataset.preprocessing.sampling != BY_ORDER or data.get("version") == 1:
+        return dataset.preprocessing.sampling
+    if data.get("sampling", "auto") != "auto":
+        return data["sampling"]
+    some = dataset.train.batch(np.linspace(0, len(dataset.train) - 1, EXAMINED, dtype=int))
+    return EVEN if even.is_even(np.asarray(some.points)) else RANDOM
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pcjax.tasks.classification import Classifier, Prediction
 
 TOP = 5
-TABLE_COLUMNS = ("path", "label", "probability", "center_distance")
+TABLE_COLUMNS = ("path", "label", "probability", "center_distance", "unknown")
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def _row(path: Path, answer: "Prediction") -> Row:
     left_out = {"non_finite": answer.non_finite, "strays": answer.strays}
     if any(left_out.values()):
         log.info("%s: left out %d NaN or withheld points, and %d strays", path, *left_out.values())
-    return {"path": str(path), **ranked[0], **details, **left_out}
+    return {"path": str(path), **ranked[0], "unknown": answer.unknown, **details, **left_out}
 
 
 def _write_table(path: Path, rows: Sequence[Row]) -> None:
@@ -85,6 +85,7 @@ def predict_files(
 def describe(model: "Classifier", row: Row) -> str:
     """One line for the file, and one for each similar file."""
     best, *others = (f"{item['label']} {item['probability']:.1%}" for item in row["top"][:3])
-    lines = [f"{row['path']}: {best} (then {', '.join(others)})"]
+    doubt = "unknown, but most like " if row["unknown"] else ""
+    lines = [f"{row['path']}: {doubt}{best} (then {', '.join(others)})"]
     lines += [f"  {item['distance']:.3f} {item['path']}" for item in row.get("similar", ())]
     return "\n".join(lines)

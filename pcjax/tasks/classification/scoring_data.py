@@ -11,7 +11,7 @@ from pcjax.datasets.batch import Source
 from pcjax.datasets.loading import load_dataset, recognize
 from pcjax.datasets.sample_cache import Request
 from pcjax.errors import InputError
-from pcjax.geometry.preprocessing import Preprocessing, turn_upright
+from pcjax.geometry.preprocessing import BY_ORDER, Preprocessing, turn_upright
 from pcjax.tasks.model import Model
 
 
@@ -29,7 +29,9 @@ def find(model: Model, root: Path, up: str, columns: str) -> tuple[Source, str]:
     tests = [example for example in listing.examples if example.split == "test"]
     listing = dataclasses.replace(listing, examples=tests or listing.examples)
     _check_classes(model, root, listing.classes)
-    request = Request(settings.num_points, settings.fields, columns, model=settings)
+    request = Request(
+        settings.num_points, settings.fields, columns, model=settings, method=settings.sampling
+    )
     source, _ = file_dataset.read_examples(listing, model.classes, request)
     description = f"{listing.description}, {'test' if tests else 'all'} files"
     return turned(source, up, settings).then(settings.normalize), description
@@ -48,6 +50,8 @@ def _benchmark(model: Model, root: Path, name: str) -> tuple[Source, str]:
     if "block_size" in keys:
         raise InputError(f"{root} holds {name}, which is for another task than this model's.")
     data = {"name": name, "dir": str(root), "num_points": wanted.num_points}
+    if "sampling" in keys:
+        data |= {"version": 1} if wanted.sampling == BY_ORDER else {"sampling": wanted.sampling}
     dataset = load_dataset(
         data | ({"features": ",".join(wanted.features)} if "features" in keys else {}), 0
     )

@@ -1,0 +1,43 @@
+import jax
+import numpy as np
+import pytest
+
+from pcjax import InputError
+from pcjax.datasets import defects
+from pcjax.datasets.batch import Source
+from pcjax.geometry.preprocessing import Preprocessing
+from pcjax.losses.terms import doubt
+from pcjax.models import Output
+
+SETTINGS, KEY = Preprocessing(500, "z"), jax.random.key(0)
+POINTS = np.random.default_rng(0).normal(size=(1, 500, 3)).repeat(24, 0).astype("f4")
+POINTS /= np.linalg.norm(POINTS, axis=2, keepdims=True)
+BALLS = Source.of(POINTS, np.ones(24), np.full(24, 450)).batch(np.arange(24))
+
+
+def test_a_scan_is_a_part_of_the_real_points_framed_as_in_prediction():
+    scan = jax.jit(lambda p: defects.scan(KEY, BALLS, p, preprocessing=SETTINGS, axis_name=None))
+    clean, spoilt = jax.device_get((scan(0.0), scan(0.5)))
+    np.testing.assert_allclose(clean.points, SETTINGS.normalize(POINTS, BALLS.mask), atol=1e-6)
+    kept = spoilt.mask.sum(1)
+    assert not spoilt.mask[:, 450:].any() and 60 < kept.min() < 225 < 400 < kept.max()
+    np.testing.assert_allclose(spoilt.points.sum(1), 0, atol=1e-3)
+    np.testing.assert_allclose(np.linalg.norm(spoilt.points, axis=2).max(1), 1, 1e-5)
+
+
+def test_a_view_sees_the_near_half_of_a_ball():
+    seen = POINTS[0][np.asarray(jax.jit(defects._seen)(KEY, POINTS[0], np.ones(500, bool)))]
+    assert 120 < len(seen) < 300 and np.linalg.norm(seen.mean(0)) > 0.4
+
+
+def test_decoys_are_blobs_planes_and_lines_and_only_they_are_doubted():
+    batch = jax.jit(lambda: defects.decoys(KEY, BALLS, 20, preprocessing=SETTINGS))()
+    sides = np.linalg.svd(np.asarray(batch.points[:20]), compute_uv=False)
+    assert set((sides > 0.15 * sides[:, :1]).sum(1)) == {1, 2, 3}
+    assert batch.labels.tolist() == [-1] * 20 + [1] * 4 and (batch.points[20:] == POINTS[20:]).all()
+    logits = np.zeros((24, 2), "f4")
+    logits[[0, 23], 0] = np.log(3)
+    expected = (-np.log([0.75, 0.25]).mean() - np.log(2)) / 24
+    assert doubt(Output(logits, logits), batch, axis_name=None) == pytest.approx(expected, 1e-4)
+    with pytest.raises(InputError, match="decoys"):
+        defects.decoys(KEY, BALLS, 24, preprocessing=SETTINGS)
