@@ -14,8 +14,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/mypy & $(BIN)/pytest -n 2 -m "not slow"; tests=$$?; wait $$! && exit $$tests
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m slow

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from pcjax.geometry.preprocessing import Array
-from pcjax.ops.farthest import farthest_points
 
 # In training, each example of a batch has its own seed: the run's, the step, and its place.
 type Seeds = Sequence[tuple[int, int, int]]
@@ -149,6 +148,8 @@ def training_batch(
     keys = keys if batch.mask is None else keys - batch.mask
     clouds, order = np.arange(len(keys))[:, None], np.argsort(keys)
     if even and points < order.shape[1]:
+        from pcjax.ops.farthest import farthest_points  # `inspect` must not wait for JAX.
+
         mask = None if batch.mask is None else batch.mask[clouds, order]
         picks = np.asarray(farthest_points(batch.points[clouds, order], points, mask))
         order = order[clouds, picks if mask is None else np.where(mask[:, :points], picks, -1)]

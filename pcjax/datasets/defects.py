@@ -1,6 +1,7 @@
 """Augmentations that make clean objects look like scans, and decoys that are no object at all."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -82,7 +83,7 @@ def scan(
 ) -> Batch:
     """Each with this chance: a one-sided view, a cut, a hole, fading density, noise and dust."""
     keys, up = cloud_keys(key, len(batch.points), axis_name), "xyz".index(preprocessing.up)
-    points, mask = jax.vmap(lambda *cloud: _spoilt(*cloud, chance, up))(
+    points, mask = jax.vmap(functools.partial(_spoilt, chance=chance, up=up))(
         keys, jnp.asarray(batch.points), _real(batch)
     )
     return _reframed(batch, points, mask, preprocessing)

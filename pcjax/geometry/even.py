@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import spatial
 
+from pcjax.geometry.preprocessing import Array
+
 CANDIDATES = 3  # for each point that is wanted
 FINEST_CELL = 2.0**-14  # in radii
 EVEN_SPREAD = 0.33  # of the gaps between points, over their mean. Random points have 0.5.
@@ -55,7 +57,7 @@ def thinned(points: Points, least: int) -> tuple[np.ndarray, np.ndarray]:
         side *= min((len(starts) / least) ** 0.5, 0.85)
 
 
-def bulk(groups: Float[np.ndarray, "groups points 3"]) -> Float[np.ndarray, " groups"]:
+def bulk(groups: Float[Array, "groups points 3"]) -> Float[Array, " groups"]:
     """1 for points that fill a ball, and 0 for those on a plane or a line. NumPy or JAX."""
     xp = groups.__array_namespace__()
     x, y, z = xp.unstack(groups - groups.mean(1, keepdims=True), axis=2)

@@ -63,7 +63,9 @@ def _in_buckets(axes: Array, gaps: Array, places: Array, count: int) -> Array:
         updates = [functools.partial(update, size) for size in (*NEAR_BUCKETS, len(ids))]
         return lax.switch((near.sum() > jnp.array(NEAR_BUCKETS)).sum(), updates, *state), best
 
-    return lax.scan(choose, (gaps[order], *_first_widest(gaps[order], ids)), length=count)[1]
+    # Each bucket's gaps, its widest gap, and the first point that has it.
+    start: tuple[Array, ...] = gaps[order], *_first_widest(gaps[order], ids)
+    return lax.scan(choose, start, length=count)[1]
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -90,5 +92,5 @@ def farthest_points(
     least = looping.sizes().points_for_buckets
     if least is None or len(places) < least or len(axes) != 3 or count < 2 * BUCKET:
         return _among_all(axes, gaps, places, count).astype(jnp.int32)
-    found = lax.map(lambda x: _in_buckets(*x, places, count), (axes.swapaxes(0, 1), gaps))
+    found = lax.map(lambda x: _in_buckets(x[0], x[1], places, count), (axes.swapaxes(0, 1), gaps))
     return found.astype(jnp.int32)

@@ -38,7 +38,7 @@ def _search(queries: Array, points: Array, k: int) -> tuple[Array, Array]:
     most = min(looping.clouds_per_turn(clouds, count), looping.sizes().distances_per_turn // pairs)
     together = max(size for size in range(1, max(most, 1) + 1) if clouds % size == 0)
     return lax.map(
-        lambda cloud: closest(*cloud, k, together),
+        lambda cloud: closest(cloud[0], cloud[1], k, together),
         (queries, points),
         batch_size=together if together > 1 else None,
     )

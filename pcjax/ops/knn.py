@@ -37,7 +37,11 @@ def closest(
         def squares(others: Iterable[Array], place: Array) -> Array:
             # Differences, and no matrix product, which a GPU would round to TF32.
             found = sum((q[:, None] - x) ** 2 for q, x in zip(block, others, strict=True))
-            return jnp.where(place == own[:, None], jnp.inf, found) if others_only else found
+            return (
+                jnp.where(place == own[:, None], jnp.inf, found)
+                if others_only
+                else jnp.asarray(found)
+            )
 
         def members(chosen: Array) -> Array:
             tables = [*groups, places][: len(groups) + others_only]

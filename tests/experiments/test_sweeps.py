@@ -20,6 +20,7 @@ def test_a_grid_has_every_combination_seed_by_seed(tmp_path):
             sweep.grid("demo", {}, [wrong], 1, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_sweep_redoes_only_what_is_missing_and_notices_other_data(run, scans, tmp_path):
     data = shutil.copytree(scans, tmp_path / "data")
     small = {**TINY, "train.steps": 2, "data.dir": data}

@@ -49,7 +49,8 @@ def test_heading_unit_and_density_do_not_change_its_answer(model):
 
 def test_data_with_y_up_is_prepared_alike_in_training_scoring_and_prediction(model, tmp_path):
     write_modelnet(tmp_path, model.classes, 40, 4, 1024)
-    settings = pcjax.load_config("modelnet_bundled", {"data.dir": str(tmp_path)}).data
+    settings = pcjax.load_config("modelnet_scans", {"data.dir": str(tmp_path)}).data
+    settings.validation_fraction = 0.0
     trained = load_data(settings, 0)
     scored, _ = scoring_data.find(model, tmp_path, "z", "")
     expected = model.preprocessing.aligned(turn_upright(scored.rows, "y", "z", False))

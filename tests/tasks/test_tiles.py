@@ -214,6 +214,7 @@ def test_tiles_in_a_folder_lend_their_borders_and_a_stopped_job_goes_on(model, t
     assert not np.allclose(laspy.read(tmp_path / "other/0.laz").confidence, expected[thirds == 0])
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_writes_the_same_file(model, tmp_path, monkeypatch):
     far = [survey(n) for n in range(4)]
     fields = {name: np.concatenate([c.fields[name] for c in far]) for name in far[0].fields}

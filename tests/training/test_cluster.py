@@ -91,6 +91,7 @@ def test_two_processes_match_one_and_resume_in_either(network, tmp_path):
             assert ours.get("loss", 0) == pytest.approx(theirs.get("loss", 0), 1e-4)
 
 
+@pytest.mark.slow
 def test_one_processs_mistake_stops_both(tmp_path):
     command = train_command(tmp_path, "get_config = helpers.tiny_pointnet")
     for flag, message in (
