@@ -28,7 +28,8 @@ from pcjax.runtime import parallel
 
 # "reuse" gives PyTorch the allocator setting that the pcjax command uses.
 COMPILED = ("eager", "compiled", "compiled, reuse")
-EAGER = ("eager", "eager, reuse")  # Lists of pairs change size, which breaks a compiled graph.
+# Lists of pairs change size, which breaks a compiled graph into pieces, so eager may be faster.
+EAGER = ("eager", "eager, reuse", "compiled, reuse")
 # On a GPU the lists have fixed sizes. "graph" captures a whole step as one CUDA graph, and
 # "products" has matrix products in place of convolutions of width 1.
 ON_GPU = {

@@ -14,13 +14,15 @@ from pcjax.ops.order import morton_codes
 from pcjax.ops.rows import take
 
 CHOSEN, ABSENT = -1.0, -2.0  # in place of a squared distance
-BUCKET, NEAR_BUCKETS = 128, (8, 16, 64)
+NO_PLACE = 2**31 - 128  # the most that both float32 and int32 hold
+BUCKET = 128  # points that follow each other on the Z-order curve
+NEAR_BUCKETS = 8, 16, 64  # Shapes are static, so a step takes the least of these that is enough.
 
 
 def _first_widest(gaps: Array, places: Array) -> tuple[Array, Array]:
     """Along the last axis. A CPU vectorises max and min, but not argmax."""
     widest = gaps.max(-1)
-    return widest, jnp.where(gaps == widest[..., None], places, 2**31 - 128).min(-1)
+    return widest, jnp.where(gaps == widest[..., None], places, NO_PLACE).min(-1)
 
 
 def _narrowed(
@@ -41,9 +43,8 @@ def _among_all(axes: Array, gaps: Array, places: Array, count: int) -> Array:
 
 def _in_buckets(axes: Array, gaps: Array, places: Array, count: int) -> Array:
     """For one cloud. A new point changes only the buckets that are nearer than their widest gap."""
-    order = lax.sort_key_val(
-        morton_codes(axes.T[None])[0], places.astype(jnp.int32), is_stable=False
-    )[1]
+    codes = morton_codes(axes.T[None])[0]
+    _, order = lax.sort_key_val(codes, places.astype(jnp.int32), is_stable=False)
     order = jnp.pad(order, (0, -len(order) % BUCKET), mode="edge").reshape(-1, BUCKET)
     buckets, ids = axes[:, order], places[order]
     low, high = buckets.min(2), buckets.max(2)
@@ -83,9 +84,8 @@ def farthest_points(
     points = lax.stop_gradient(points).astype(jnp.result_type(points, jnp.float32))
     real = jnp.isfinite(points).all(2) & (True if mask is None else mask)
     # Padding lies on the first real point, so that it widens no box.
-    first = jnp.nan_to_num(
-        jnp.take_along_axis(points, real.argmax(1)[:, None, None], 1), posinf=0, neginf=0
-    )
+    first = jnp.take_along_axis(points, real.argmax(1)[:, None, None], 1)
+    first = jnp.where(jnp.isfinite(first), first, 0)
     axes = jnp.where(real[..., None], points, first).transpose(2, 0, 1)
     places = jnp.arange(points.shape[1], dtype=jnp.float32 if real.shape[1] < 2**24 else jnp.int32)
     gaps = jnp.where(real, jnp.inf, ABSENT).astype(points.dtype)

@@ -26,9 +26,8 @@ def closest(
     the queries are the points, and none finds itself.
     """
     side = min(GROUP, max(round((len(points) / keep) ** 0.5), 1))  # Both selections are then alike.
-    whole = side * (
-        GROUP**2 if len(points) > 2 * GROUP**3 * keep else 1
-    )  # No table is padded later.
+    # A cloud that needs several rounds of groups is padded here, so that no large table has to be.
+    whole = side * GROUP**2 if len(points) > 2 * GROUP**3 * keep else side
     axes = padded(jnp.where(jnp.isfinite(points), points, jnp.inf).T, whole)
     groups = axes.reshape(len(axes), side, -1)
     places = jnp.arange(axes.shape[1], dtype=jnp.int32).reshape(side, -1)
@@ -36,12 +35,9 @@ def closest(
     def turn(block: Array, own: Array) -> tuple[Array, Array]:
         def squares(others: Iterable[Array], place: Array) -> Array:
             # Differences, and no matrix product, which a GPU would round to TF32.
-            found = sum((q[:, None] - x) ** 2 for q, x in zip(block, others, strict=True))
-            return (
-                jnp.where(place == own[:, None], jnp.inf, found)
-                if others_only
-                else jnp.asarray(found)
-            )
+            axes = zip(block, others, strict=True)
+            found = jnp.asarray(sum((query[:, None] - other) ** 2 for query, other in axes))
+            return jnp.where(place == own[:, None], jnp.inf, found) if others_only else found
 
         def members(chosen: Array) -> Array:
             tables = [*groups, places][: len(groups) + others_only]
