@@ -61,7 +61,7 @@ def test_twins_under_other_names_never_straddle_a_random_split(tmp_path):
 
 def test_different_real_objects_are_no_twins(real_data):
     dataset = load("folder", real_data / "lidar_objects", test_fraction=0.5, num_points=16)
-    assert len(dataset.train) + len(dataset.test) == 399
+    assert sum(map(len, dataset.splits.values())) == 399
 
 
 @pytest.mark.parametrize("name", COPIES)
