@@ -21,7 +21,7 @@ import os, signal
 from pcjax.training import stepper
 real_batch = stepper.training_batch
 
-def batch(source, seed, step, size, share=(0, 1), points=None):
+def batch(source, seed, step, size, share=(0, 1), *fewer):
     if step == 6 and share[0] and "STOP" in os.environ:
         os.kill(os.getpid(), signal.SIGTERM)
     clouds = real_batch(source, seed, step, size, share)
