@@ -1,6 +1,6 @@
 """How many objects `unknown` catches, when five of ModelNet40's classes are left out of training.
 
-python benchmarks/unknown.py --data MODELNET40_HDF5 [--epochs N] [--first N]
+python benchmarks/unknown.py --data MODELNET40_HDF5 [--first N] [KEY=VALUE ...]
 
 The shapes become a folder of class folders, on which `folder_classify` trains as a user's would.
 """
@@ -20,7 +20,7 @@ from pcjax.tasks.model import load_data
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("changes", nargs="*", metavar="KEY=VALUE", help="to `folder_classify`")
     parser.add_argument("--first", type=int, default=0, help="every eighth class from this one")
     args = parser.parse_args()
     runtime.configure(32)
@@ -37,7 +37,7 @@ def main():
                     np.save(folder / f"{number}.npy", points)
                 elif split == "test":
                     others.setdefault(name, []).append(points)
-        settings = {"data.dir": f"{scratch}/data", "train.epochs": args.epochs}
+        settings = dict((x.split("=", 1) for x in args.changes), **{"data.dir": f"{scratch}/data"})
         results = pcjax.train(pcjax.load_config("folder_classify", settings), f"{scratch}/run")
         model = pcjax.load(f"{scratch}/run")
     flags = {name: [a.unknown for a in model.classify(clouds)] for name, clouds in others.items()}

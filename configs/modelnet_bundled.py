@@ -1,4 +1,4 @@
-"""`modelnet_hybrid`, fine-tuned for any heading and for sparse clouds, as the bundled model is.
+"""`modelnet_hybrid`, fine-tuned for any heading and for sparse clouds.
 
 pcjax --config=modelnet_hybrid
 pcjax --config=modelnet_bundled

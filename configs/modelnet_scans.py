@@ -1,16 +1,19 @@
-"""A ModelNet40 model, fine-tuned for the defects of scans. It is the bundled model's last stage.
+"""`modelnet_best`, fine-tuned for any heading and for the defects of scans: the bundled model.
 
-pcjax --config=modelnet_scans --config.train.init_from=runs/modelnet40
+pcjax --config=modelnet_best
+pcjax --config=modelnet_scans
 """
 
 from pcjax.config import load_config
 
 
 def get_config():
-    config = load_config("modelnet_bundled")
-    config.data.update(sampling="even", validation_fraction=0.05)
-    config.augment.update(scan=0.2, thin=0.3, scale=(0.85, 1.18), shift=0.05)
+    config = load_config("modelnet_best")
+    config.data.update(align=True, sampling="even", validation_fraction=0.05)
+    config.model.update(dropout=0.15, quarter_turns=True)
+    config.augment.update(scan=0.36, symmetries=True, scale=(0.87, 1.15), shift=0.03)
     config.augment.extra = {"decoys": {"name": "decoys"}}
     config.loss.extra = {"doubt": {"name": "doubt"}}
-    config.train.update(init_from="modelnet40", epochs=22, coarse_fraction=0.8, coarse_even=True)
+    config.optimizer.learning_rate = 3e-3
+    config.train.update(init_from="runs/modelnet_best", epochs=70)
     return config

@@ -20,6 +20,7 @@ BUILT_IN = MappingProxyType(
             "pointnet": "pcjax.models.pointnet:PointNet",
             "pointwise": "pcjax.models.pointwise:PointwiseCNN",
             "hybrid": "pcjax.models.hybrid:Hybrid",
+            "pyramid": "pcjax.models.pyramid:Pyramid",
             "pointnet_segment": "pcjax.models.pointnet:PointNetSegmenter",
             "pointwise_segment": "pcjax.models.pointwise:PointwiseSegmenter",
             "hybrid_segment": "pcjax.models.hybrid:HybridSegmenter",

@@ -32,8 +32,8 @@ class AugmentKeys:
 
     scan: float = key(
         0.0,
-        "Objects: the chance of each of a one-sided view, a cut, a hole, fading density, noise "
-        "and dust.",
+        "Objects: the chance of a one-sided view. A cut, a hole, uneven thinning, noise and dust "
+        "each have half of it.",
         FRACTION,
     )
     scale: tuple[float, float] = key((1.0, 1.0), "The range of a random factor per axis.", RANGE)
@@ -152,6 +152,7 @@ def augment(
         *((True, entry["name"], dict(entry)) for _, entry in sorted(settings.extra.items())),
     ]
     batch = jax.tree.map(jnp.asarray, batch)
+    # A number picks its random key. Counting from -1 keeps the others' keys as runs have had them.
     for number, (wanted, name, options) in enumerate(chosen, -1):
         if not wanted:
             continue

@@ -14,8 +14,9 @@ from pcjax.ops.devices import AxisName, cloud_keys
 
 # Lengths are in radii of the object.
 MOST_NOISE, HOLE_RADII, DUST_SHARE, DUST_REACH = 0.028, (0.1, 0.4), 0.03, 0.12
-POINTS_PER_PIXEL, MOST_PIXELS, SEEN_DEPTH = 14, 64, 0.9  # The depth is in pixels.
-LEAST_KEPT = 0.15  # A defect that would leave less of a cloud is not applied.
+POINTS_PER_PIXEL, MOST_PIXELS, SEEN_DEPTHS = (9, 18), 64, (0.35, 1.0)  # The depths are in pixels.
+ELEVATIONS = -0.2, 1.1  # of the scanner, in radians
+LEAST_KEPT = 0.1  # A defect that would leave less of a cloud is not applied.
 
 
 def _direction(key: Array) -> Array:
@@ -27,32 +28,39 @@ def _along(points: Array, direction: Array) -> Array:
     return (points * direction[None]).sum(1)
 
 
-def _seen(key: Array, points: Array, real: Array) -> Array:
-    """The front of a depth image."""
-    ahead, other = map(_direction, jax.random.split(key))
-    across = jnp.cross(ahead, other) / jnp.linalg.norm(jnp.cross(ahead, other))
-    side = jnp.sqrt(POINTS_PER_PIXEL / real.sum())
+def _seen(key: Array, points: Array, real: Array, up: int) -> Array:
+    """The front of a depth image, taken from beside or above."""
+    ranges = (0, 2 * jnp.pi), ELEVATIONS, POINTS_PER_PIXEL, SEEN_DEPTHS
+    heading, elevation, per_pixel, seen_depth = jax.random.uniform(
+        key, (4,), jnp.float32, *jnp.array(ranges, jnp.float32).T
+    )
+    cos, sin = jnp.cos(heading), jnp.sin(heading)
+    ahead = jnp.roll(jnp.stack([-jnp.tan(elevation), cos, sin]), up) * jnp.cos(elevation)
+    across = jnp.roll(jnp.stack([jnp.zeros_like(cos), -sin, cos]), up)
+    side = jnp.sqrt(per_pixel / real.sum())
     x, y = (
         (_along(points, axis) / side + MOST_PIXELS / 2).astype(jnp.int32).clip(0, MOST_PIXELS - 1)
         for axis in (across, jnp.cross(ahead, across))
     )
     depth = jnp.where(real, _along(points, ahead), jnp.inf)
     front = jnp.full((MOST_PIXELS,) * 2, jnp.inf, depth.dtype).at[x, y].min(depth)
-    return depth < front[x, y] + SEEN_DEPTH * side
+    return depth < front[x, y] + seen_depth * side
 
 
 def _spoilt(key: Array, points: Array, real: Array, chance: float, up: int) -> tuple[Array, Array]:
     keys = iter(jax.random.split(key, 9))
-    view, cut, hole, fading, noise, dust = jax.random.bernoulli(next(keys), chance, (6,))
+    chances = chance * jnp.array([1, *[0.5] * 5], jnp.float32)
+    view, cut, hole, fading, noise, dust = jax.random.bernoulli(next(keys), chances)
     amounts = jax.random.uniform(next(keys), (6,), jnp.float32)
     lots = jax.random.uniform(next(keys), (2, len(points)), jnp.float32)
     centre = points[jnp.where(real, lots[0], -1).argmax()]
     radius = HOLE_RADII[0] + amounts[0] * (HOLE_RADII[1] - HOLE_RADII[0])
     sideways = _direction(next(keys)).at[up].multiply(0.3)
     kept = jnp.where(cut & ~view, _along(points, sideways) < 0.3 * amounts[1] ** 2 - 0.03, True)
-    kept &= ~view | _seen(next(keys), points, real)
+    kept &= ~view | _seen(next(keys), points, real, up)
     kept &= ~hole | (((points - centre[None]) ** 2).sum(1) > radius**2)
-    kept &= ~fading | (lots[1] < 0.8 + amounts[2] * _along(points, _direction(next(keys))))
+    density = (1 - 0.8 * amounts[5]) * (1 + amounts[2] * _along(points, _direction(next(keys))))
+    kept &= ~fading | (lots[1] < density)
     kept = jnp.where((kept & real).sum() > LEAST_KEPT * real.sum(), kept & real, real)
     sigma = noise * MOST_NOISE * jnp.sqrt(amounts[3])
     sigma = jnp.where(dust & (lots[0] < DUST_SHARE * amounts[4]), DUST_REACH, sigma)
@@ -81,7 +89,7 @@ def scan(
     preprocessing: Preprocessing,
     axis_name: AxisName,
 ) -> Batch:
-    """Each with this chance: a one-sided view, a cut, a hole, fading density, noise and dust."""
+    """A one-sided view with this chance. A cut, a hole, thinning, noise and dust with half each."""
     keys, up = cloud_keys(key, len(batch.points), axis_name), "xyz".index(preprocessing.up)
     points, mask = jax.vmap(functools.partial(_spoilt, chance=chance, up=up))(
         keys, jnp.asarray(batch.points), _real(batch)

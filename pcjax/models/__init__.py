@@ -4,6 +4,7 @@ from pcjax.models.calling import Context, Output, apply, build_network
 from pcjax.models.hybrid import Hybrid, HybridSegmenter
 from pcjax.models.pointnet import PointNet, PointNetParts, PointNetSegmenter
 from pcjax.models.pointwise import NeighborCells, PointwiseCNN, PointwiseConv, PointwiseSegmenter
+from pcjax.models.pyramid import Pyramid
 from pcjax.models.unet import UNetSegmenter
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "PointwiseCNN",
     "PointwiseConv",
     "PointwiseSegmenter",
+    "Pyramid",
     "UNetSegmenter",
     "apply",
     "build_network",

@@ -10,7 +10,7 @@ from pcjax import ops
 from pcjax.config.keys import DILATION, POSITIVE, WIDTH, key, several
 from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output
-from pcjax.models.layers import DenseUnit, Dropout, Network, PointUnit, PooledUnit, glorot
+from pcjax.models.layers import Mask, Network, PointUnit, PooledUnit, glorot
 from pcjax.models.pointwise import NeighborCells
 from pcjax.ops.norm import Deferred, activate, count_real, keep_real
 
@@ -20,25 +20,33 @@ DENSITY_POINTS = 256  # Counts are scaled to a cloud of this many points.
 
 
 def local_shape(
-    points: Float[Array, "batch points 3"], cells: ops.Cells, cell_size: float, fine: bool
-) -> Float[Array, "batch points channels"]:
+    points: Float[Array, "batch points 3"],
+    cells: ops.Cells,
+    cell_size: float,
+    totals: Float[Array, " batch"] | None = None,
+) -> Float[Array, "batch centres channels"]:
     """For each cell: the offset of its points' mean, in cell sizes, and 1. Zeros if it is empty.
 
-    `fine` takes the signed root of the offset from the cell's own centre, which tells a flat
-    surface from a slightly wavy one. It adds the root of each cell's share of the cloud, which
-    tells one sheet from two close ones.
+    Given each cloud's number of real points, it is finer. It takes the signed root of the offset
+    from the cell's own centre, which tells a flat surface from a slightly wavy one. It adds the
+    root of each cell's share of the cloud, which tells one sheet from two close ones.
     """
     scaled = jnp.concatenate([points / cell_size, jnp.ones_like(points[..., :1])], -1)
     means, counts = ops.cell_means(scaled, cells)
-    origins = scaled.at[..., 3].set(0)[:, :, None]
-    if fine:
+    origins = scaled[:, : counts.shape[1]].at[..., 3].set(0)[:, :, None]
+    if totals is not None:
         origins += np.pad(CENTRES, ((0, 0), (0, 1)))[None, None]
-    shape = (means - origins * means[..., 3:]).reshape(*points.shape[:2], -1)
-    if not fine:
+    shape = (means - origins * means[..., 3:]).reshape(*counts.shape[:2], -1)
+    if totals is None:
         return shape
-    real = (counts[..., len(CENTRES) // 2] > 0).sum(1)[:, None, None]
-    density = jnp.sqrt(counts * (DENSITY_POINTS / jnp.maximum(real, 1)))
+    density = jnp.sqrt(counts * (DENSITY_POINTS / jnp.maximum(totals, 1))[:, None, None])
     return jnp.concatenate([shape * lax.rsqrt(jnp.abs(shape) + ROOT_FLOOR), density], -1)
+
+
+def mean_pool(features: Deferred, mask: Mask) -> Float[Array, "batch channels"]:
+    """The mean over the real points, amplified, since means vary less than maxima do."""
+    total = keep_real(activate(*features), mask).sum(1)
+    return 4 * total / count_real(features.linear, mask)[:, None]
 
 
 class HybridTrunk(Network):
@@ -60,7 +68,8 @@ class HybridTrunk(Network):
         mask = batch.mask
         points, features = (keep_real(jnp.asarray(x), mask) for x in (batch.points, batch.features))
         cells = NeighborCells(self.cell_size, (1, *self.block_dilations))(points, mask)
-        shape = local_shape(points, cells[1], self.cell_size, self.fine_shape)
+        totals = count_real(points, mask) if self.fine_shape else None
+        shape = local_shape(points, cells[1], self.cell_size, totals)
         # Coordinates and features are few beside the shape's channels, so they are amplified.
         inputs = jnp.concatenate([shape, points / self.cell_size, 4 * features], -1)
         local = PointUnit(self.width, name="first")(Deferred(inputs), mask, training)
@@ -86,13 +95,9 @@ class Hybrid(HybridTrunk):
     @nn.compact
     def __call__(self, batch: Batch, training: bool = False) -> Output:
         _, last, highest = self.encode(batch, training)
-        mask = batch.mask
-        mean = keep_real(activate(*last), mask).sum(1) / count_real(last.linear, mask)[:, None]
-        x = jnp.concatenate([highest, 4 * mean], -1)  # Means vary less than maxima do.
-        for index, width in enumerate(self.head_widths):
-            x = Dropout(self.dropout)(x, training) if index else x
-            x = DenseUnit(width, name=f"head_{index}")(x, training)
-        return Output(self.classify(x, training), x)
+        return self.dense_head(
+            jnp.concatenate([highest, mean_pool(last, batch.mask)], -1), training
+        )
 
 
 class HybridSegmenter(HybridTrunk):

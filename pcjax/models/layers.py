@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from pcjax.config.keys import FRACTION, WIDTH, key, several
-from pcjax.models.calling import context
+from pcjax.models.calling import Output, context
 from pcjax.ops import norm
 from pcjax.ops.devices import cloud_keys
 from pcjax.ops.norm import Deferred, Moments
@@ -40,6 +40,13 @@ class Network(nn.Module):
         """The logits. Fine-tuning replaces the layer of this name."""
         classifier = nn.Dense(self.classes, kernel_init=glorot, name="classifier")
         return classifier(Dropout(self.dropout)(embedding, training))
+
+    def dense_head(self, x: Float[Array, "batch inputs"], training: bool) -> Output:
+        """Dense units on one vector per cloud, and the classifier."""
+        for index, width in enumerate(self.head_widths):
+            x = Dropout(self.dropout)(x, training) if index else x
+            x = DenseUnit(width, name=f"head_{index}")(x, training)
+        return Output(self.classify(x, training), x)
 
 
 class Dropout(nn.Module):

@@ -13,6 +13,7 @@ from pcjax.config.keys import DILATION, FRACTION, POSITIVE, WIDTH, between, key,
 from pcjax.datasets.batch import Batch
 from pcjax.models.calling import Output, context
 from pcjax.models.layers import Dropout, Mask, WideDense, glorot
+from pcjax.ops.search import MAX_PAIRS
 from pcjax.runtime.parallel import SPLIT_KERNEL
 
 ORDERS = {"xyz": ops.xyz_order, "morton": ops.morton_order}
@@ -38,12 +39,14 @@ class NeighborCells(nn.Module):
     dilations: tuple[int, ...] = (1,)
     kernel_size: int = 3
     k: int | None = None
+    centres: int | None = None
+    copies: int = 1  # of each cloud, which the network has made. The capacity is for one of them.
 
     def __call__(
         self, points: Float[Array, "batch points 3"], mask: Mask = None
     ) -> dict[int, ops.Cells]:
         """The cells of each dilation, from one search."""
-        dilations = sorted(set(self.dilations))
+        dilations, capacity = sorted(set(self.dilations)), context().capacity
         found = ops.neighbor_cells(
             points,
             self.cell_size,
@@ -51,10 +54,11 @@ class NeighborCells(nn.Module):
             mask=mask,
             kernel_size=self.kernel_size,
             k=self.k,
-            capacity=context().capacity,
+            centres=self.centres,
+            capacity=capacity and min(self.copies * capacity, MAX_PAIRS - 1),
         )
         if not self.is_initializing():
-            self.sow("pairs", "needed", [cells.needed for cells in found])
+            self.sow("pairs", "needed", [-(-cells.needed // self.copies) for cells in found])
         return dict(zip(dilations, found, strict=True))
 
 

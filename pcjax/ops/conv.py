@@ -26,7 +26,7 @@ type Transfer = Callable[[Array, int, Route], Array]
 
 def cell_means(
     features: Float[ArrayLike, "batch points channels"], cells: Cells
-) -> tuple[Float[Array, "batch points cells channels"], Float[Array, "batch points cells"]]:
+) -> tuple[Float[Array, "batch centres cells channels"], Float[Array, "batch centres cells"]]:
     """The mean of the features in each cell, zero if it is empty, and the number of its points."""
     features = _checked(features, cells)
     means = _cell_means(cells, _widen(features))[..., : features.shape[-1]]
@@ -37,7 +37,7 @@ def pointwise_conv(
     features: Float[ArrayLike, "batch points inputs"],
     weights: Float[ArrayLike, "size size size inputs outputs"],
     cells: Cells,
-) -> Float[Array, "batch points outputs"]:
+) -> Float[Array, "batch centres outputs"]:
     """Each cell's mean feature times that cell's weights, summed over the cells.
 
     The weights' axes are z, y, x. Empty cells add nothing, and masked points give zero.
@@ -51,22 +51,23 @@ def pointwise_conv(
         )
     dtype = jnp.promote_types(features.dtype, weights.dtype)
     weights = weights.reshape(-1, *weights.shape[3:]).astype(dtype)
-    if features.shape[-1] > FEW_CHANNELS:
+    if features.shape[-1] > FEW_CHANNELS and cells.counts.shape[1] == cells.points:
         return _convolve(cells, features.astype(dtype), weights)
     means = _cell_means(cells, _widen(features.astype(dtype)))
     flat = _widen(weights, 1).reshape(-1, weights.shape[-1]).T
     outputs = lax.dot_general(flat, means.reshape(-1, flat.shape[1]), LAST_AXES)
-    return outputs.T.reshape(*features.shape[:2], -1)
+    return outputs.T.reshape(*cells.counts.shape[:2], -1)
 
 
 def _checked(features: ArrayLike, cells: Cells) -> Array:
     if not isinstance(cells, Cells):
         raise InputError("cells must be the Cells of one dilation, from neighbor_cells.")
     features = jnp.asarray(features)
-    if features.ndim != 3 or features.shape[:2] != cells.counts.shape[:2]:
+    wanted = [len(cells.counts), cells.points]
+    if features.ndim != 3 or list(features.shape[:2]) != wanted:
         raise InputError(
             f"features must be [batch, points, channels] with the cells' batch and points, "
-            f"{list(cells.counts.shape[:2])}, but are {list(features.shape)}."
+            f"{wanted}, but are {list(features.shape)}."
         )
     return features.astype(jnp.promote_types(features.dtype, jnp.float32))
 
@@ -125,11 +126,11 @@ def _scan_turns[Result](function: Callable[..., Result], cells: Cells, *batched:
 
 
 def _means(transfer: Transfer, rows: Array, cells: Cells) -> Array:
-    """[rows, cells * channels] for one turn."""
-    size = len(rows) * cells.counts.shape[-1]
-    return transfer(rows, size, lambda segment, neighbor: (neighbor, segment)).reshape(
-        len(rows), -1
-    )
+    """[centres, cells * channels] for one turn."""
+    _, centres, count = cells.counts.shape
+    centres *= len(rows) // cells.points
+    means = transfer(rows, centres * count, lambda segment, neighbor: (neighbor, segment))
+    return means.reshape(centres, -1)
 
 
 @jax.jit
@@ -141,7 +142,8 @@ def _means_forward(cells: Cells, features: Array) -> Array:
 @jax.jit
 def _means_backward(cells: Cells, features: Array, d_means: Array) -> tuple[Array]:
     def turn(transfer: Transfer, rows: Array) -> Array:
-        return transfer(rows.reshape(-1, rows.shape[-1]), len(rows), lambda *pair: pair)
+        size = len(rows) // cells.counts.shape[1] * cells.points
+        return transfer(rows.reshape(-1, rows.shape[-1]), size, lambda *pair: pair)
 
     return (_scan_turns(turn, cells, d_means).reshape(features.shape),)
 

@@ -36,7 +36,7 @@ def _search(queries: Array, points: Array, k: int) -> tuple[Array, Array]:
     clouds, count, _ = points.shape
     pairs = count * queries.shape[1]
     most = min(looping.clouds_per_turn(clouds, count), looping.sizes().distances_per_turn // pairs)
-    together = max(size for size in range(1, max(most, 1) + 1) if clouds % size == 0)
+    together = looping.largest_divisor(clouds, most)
     return lax.map(
         lambda cloud: closest(cloud[0], cloud[1], k, together),
         (queries, points),

@@ -74,12 +74,18 @@ def sizes() -> Sizes:
     return using.value or (CPU if jax.default_backend() == "cpu" else ACCELERATOR)
 
 
+def largest_divisor(total: int, most: int) -> int:
+    """Up to `most`, and at least 1."""
+    return max((size for size in range(1, min(most, total) + 1) if total % size == 0), default=1)
+
+
 def clouds_per_turn(clouds: int, points: int, bits: int = 1) -> int:
     """The most that fit a turn and divide the batch, if each has so many points and bits."""
     if jax.export.is_symbolic_dim(clouds * points):
         return 1
-    most = min(sizes().points_per_turn // points, sizes().bits_per_turn // bits, clouds)
-    return max((size for size in range(1, most + 1) if clouds % size == 0), default=1)
+    return largest_divisor(
+        clouds, min(sizes().points_per_turn // points, sizes().bits_per_turn // bits)
+    )
 
 
 def pairs_per_chunk(passes: int) -> int | None:

@@ -33,9 +33,10 @@ class Cells:
     segments: UInt[Array, " slots"]  # point * cells + cell, where cell = (z * K + y) * K + x
     neighbors: UInt[Array, " slots"]
     starts: Int[Array, " turns+1"]  # where each turn's pairs begin
-    counts: Float[Array, "batch points cells"]
+    counts: Float[Array, "batch centres cells"]
     overflowed: Bool[Array, ""]  # If true, all that is computed from these cells is NaN.
     finite: Bool[Array, ""]  # False, with the same effect, if a real point was not finite.
+    points: int = dataclasses.field(metadata={"static": True})  # of each cloud
 
     @property
     def needed(self) -> Int[Array, ""]:
@@ -64,6 +65,7 @@ class _Options(TypedDict, total=False):
     mask: Mask
     kernel_size: int
     k: int | None
+    centres: int | None
     capacity: int | None
 
 
@@ -86,6 +88,7 @@ def neighbor_cells(
     mask: Mask = None,
     kernel_size: int = 3,
     k: int | None = None,
+    centres: int | None = None,
     capacity: int | None = None,
 ) -> Cells | tuple[Cells, ...]:
     """Finds the points in each of the `kernel_size`³ cells around every point.
@@ -94,7 +97,8 @@ def neighbor_cells(
     `dilation * cell_size` apart. Given several dilations, one search returns a tuple of `Cells`.
     With `k` in place of `cell_size`, each point's undilated kernel reaches as far along each axis
     as its k-th nearest neighbour is away. Points where `mask` is false neither have nor are
-    neighbours, and no other neighbour is ever dropped.
+    neighbours, and no other neighbour is ever dropped. With `centres`, only the first so many
+    points have cells, and all points fill them. That gives a convolution its stride.
 
     Outside jit this sizes itself, checks its input and keeps float64 precision. Under jit, vmap or
     pmap it needs a static `capacity`: the most pairs in the whole batch at one dilation. If there
@@ -104,9 +108,14 @@ def neighbor_cells(
     dilations = tuple(np.ravel(dilation).tolist())
     points = points if isinstance(points, jax.Array) else np.asarray(points)
     _check_settings(np.shape(points), mask, cell_size, dilations, kernel_size, k, capacity)
+    centres = points.shape[1] if centres is None else centres
+    if not (_is_count(centres) and centres <= points.shape[1]):
+        raise InputError(f"centres must be from 1 to the {points.shape[1]} points, not {centres}.")
     if isinstance(points, jax.core.Tracer):
         points = lax.stop_gradient(points)  # Under grad alone, this leaves a concrete array.
-    search = functools.partial(_search, kernel_size=kernel_size, dilations=dilations, k=k)
+    search = functools.partial(
+        _search, kernel_size=kernel_size, dilations=dilations, k=k, centres=centres
+    )
 
     if any(isinstance(value, jax.core.Tracer) for value in (points, mask, cell_size)):
         if capacity is None:
@@ -130,6 +139,10 @@ def neighbor_cells(
     return found[0] if single else found
 
 
+def _is_count(value: object, least: int = 1) -> bool:
+    return isinstance(value, numbers.Integral) and int(value) >= least
+
+
 def _check_settings(
     shape: tuple[int, ...],
     mask: Mask,
@@ -139,33 +152,32 @@ def _check_settings(
     k: int | None,
     capacity: int | None,
 ) -> None:
-    def is_count(value: object, least: int = 1) -> bool:
-        return isinstance(value, numbers.Integral) and int(value) >= least
-
     if len(shape) != 3 or shape[2] != 3 or 0 in shape:
         raise InputError(f"points must be [batch, points, 3] and not empty, but is {shape}.")
     if mask is not None and np.shape(mask) != shape[:2]:
         raise InputError(f"mask must be {shape[:2]}, like points, but is {np.shape(mask)}.")
     if (cell_size is None) == (k is None):
         raise InputError("Give either cell_size or k, and not both.")
-    if k is not None and not is_count(k):
+    if k is not None and not _is_count(k):
         raise InputError(f"k must be a positive whole number, not {k}.")
     known = not isinstance(cell_size, jax.core.Tracer)
     if cell_size is not None and (
         np.ndim(cell_size) or (known and not 0 < float(cell_size) < np.inf)
     ):
         raise InputError(f"cell_size must be one positive number, not {cell_size}.")
-    if not dilations or not all(map(is_count, dilations)):
+    if not dilations or not all(map(_is_count, dilations)):
         raise InputError(f"dilation must be positive whole numbers, not {list(dilations)}.")
-    if not is_count(kernel_size) or kernel_size % 2 == 0:
+    if not _is_count(kernel_size) or kernel_size % 2 == 0:
         raise InputError(f"kernel_size must be odd and positive, not {kernel_size}.")
     if shape[1] * kernel_size**3 >= MAX_PAIRS:
         raise InputError(f"A cloud can have {MAX_PAIRS // kernel_size**3:,} points at most.")
-    if capacity is not None and not (is_count(capacity, 0) and capacity < MAX_PAIRS):
+    if capacity is not None and not (_is_count(capacity, 0) and capacity < MAX_PAIRS):
         raise InputError(f"capacity must be a whole number below {MAX_PAIRS}, not {capacity}.")
 
 
-@functools.partial(jax.jit, static_argnames=("kernel_size", "dilations", "k", "capacity"))
+@functools.partial(
+    jax.jit, static_argnames=("kernel_size", "dilations", "k", "centres", "capacity")
+)
 def _search(
     points: Array,
     mask: Array | None,
@@ -173,6 +185,7 @@ def _search(
     kernel_size: int,
     dilations: tuple[int, ...],
     k: int | None,
+    centres: int,
     capacity: int,
 ) -> tuple[Cells, ...]:
     clouds, count, _ = points.shape
@@ -194,7 +207,9 @@ def _search(
     def turn(
         lists: list[PairList], inputs: tuple[Array, Array]
     ) -> tuple[list[PairList], tuple[list[Array], list[Array]]]:
-        lists, counts = append_pairs(lists, *inputs, cell_size, k, kernel_size, dilations, chunk)
+        lists, counts = append_pairs(
+            lists, *inputs, cell_size, k, kernel_size, dilations, centres, chunk
+        )
         return lists, (counts, [pairs.length for pairs in lists])
 
     inputs = points.reshape(-1, per_turn, count, 3), (mask & usable).reshape(-1, per_turn, count)
@@ -204,9 +219,10 @@ def _search(
             pairs.segments,
             pairs.neighbors,
             jnp.pad(ends, (1, 0)),
-            counts.reshape(clouds, count, -1).astype(jnp.float32),
+            counts.reshape(clouds, centres, -1).astype(jnp.float32),
             pairs.length > capacity,
             finite,
+            count,
         )
         for pairs, counts, ends in zip(lists, *by_turn, strict=True)
     )

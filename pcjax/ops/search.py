@@ -42,15 +42,20 @@ def _slab_edges(kernel_size: int, dilation: int) -> list[float]:
     return [centre + side for centre in centres for side in (-0.5, 0.5)]
 
 
-def _place_edges(cloud_tiles: tiles.Tiles, sizes: Array, offsets: Sequence[float]) -> Array:
-    """[tiles, clouds, 3, edges, points]. Padding gets empty slabs."""
+def _place_edges(
+    cloud_tiles: tiles.Tiles, sizes: Array, offsets: Sequence[float], centres: int
+) -> Array:
+    """[tiles, clouds, 3, edges, points]. All but the real centres get empty slabs."""
     points = cloud_tiles.coordinates[:, :, :, None]
     steps = jnp.array(offsets, points.dtype).reshape(1, 1, 1, -1, 1)
     edges = points + steps * sizes[:, :, None, None]
     # A point stays in its centre cell even where rounding, or a radius of zero, would close it.
     above = jnp.maximum(jnp.nextafter(points, jnp.inf), points + jnp.finfo(points.dtype).tiny)
     edges = jnp.where(steps > 0, jnp.maximum(edges, above), edges)
-    return jnp.where(cloud_tiles.real[:, :, None, None], edges, -jnp.inf)
+    wanted = cloud_tiles.real & (cloud_tiles.ids < centres)
+    edges = jnp.where(wanted[:, :, None, None], edges, -jnp.inf)
+    # A single tile keeps the cloud's order, so its centres come first.
+    return edges[..., : centres + -centres % bitsets.WORD] if len(edges) == 1 else edges
 
 
 def _neighbor_sets(prefixes: Array, ranks: Array, kernels: list[list[int]]) -> list[Array]:
@@ -86,11 +91,11 @@ def _cell_tables(coordinates: Array, lows: Array) -> tuple[Array, Array, Array]:
     padding = (0, 8 - 3 * steps % 8)  # to whole vector registers
 
     def as_rows(values: Array) -> Array:
-        rows = values.transpose(0, 3, 1, 2).reshape(len(lows) * lows.shape[3], 3 * steps)
+        rows = values.transpose(0, 3, 1, 2).reshape(len(lows) * values.shape[3], 3 * steps)
         return jnp.pad(rows, ((0, 0), padding))
 
     strides = jnp.repeat((steps + 1) ** jnp.arange(3), steps).astype(jnp.float32)
-    others = jnp.broadcast_to(coordinates[:, :, None], lows.shape)
+    others = jnp.broadcast_to(coordinates[:, :, None], (*lows.shape[:3], coordinates.shape[2]))
     return as_rows(others), as_rows(lows), jnp.pad(strides, padding)
 
 
@@ -102,8 +107,9 @@ def append_pairs(
     k: int | None,
     kernel_size: int,
     dilations: Sequence[int],
+    centres: int,
     chunk: int | None,
-) -> tuple[list[PairList], list[Int[Array, "clouds points cells"]]]:
+) -> tuple[list[PairList], list[Int[Array, "clouds centres cells"]]]:
     """Adds these clouds' pairs to each dilation's list, and counts the points in each cell.
 
     A list keeps `chunk` spare slots at its end; with no `chunk`, an empty list is written whole.
@@ -117,8 +123,10 @@ def append_pairs(
     offsets = sorted({edge for step in dilations for edge in _slab_edges(kernel_size, step)})
     kernels = [list(map(offsets.index, _slab_edges(kernel_size, step))) for step in dilations]
     sizes = jnp.broadcast_to(jnp.asarray(sizes, points.dtype), cloud_tiles.ids.shape)
-    edges = _place_edges(cloud_tiles, sizes, offsets)
-    rows = cloud_tiles.ids + count * jnp.arange(clouds, dtype=jnp.int32)[None, :, None]
+    edges = _place_edges(cloud_tiles, sizes, offsets, centres)
+    width, numbers = edges.shape[-1], jnp.arange(clouds, dtype=jnp.int32)[None, :, None]
+    rows = cloud_tiles.ids + count * numbers
+    query_rows = cloud_tiles.ids[..., :width] + centres * numbers
 
     def list_bits(
         query_tile: Index, tile: Index, bits: Array, slabs: list[int], found: Found
@@ -137,12 +145,12 @@ def append_pairs(
             segments, neighbors, counts = carry
             positions = positions.astype(jnp.uint32)
             query, other = positions // size, positions % size
-            other += 0 if clouds == 1 else query // size * size
+            other += 0 if clouds == 1 else query // width * size
             passed = take(others, other) >= take(queries, query)
             cell = jnp.matmul(passed.astype(jnp.float32), strides, precision="highest")
             cell = cell.astype(jnp.uint32)
-            if len(rows) > 1 or (clouds > 1 and size != count):
-                query = take(rows[query_tile].ravel(), query).astype(jnp.uint32)
+            if len(rows) > 1 or (clouds > 1 and (size, width) != (count, centres)):
+                query = take(query_rows[query_tile].ravel(), query).astype(jnp.uint32)
                 other = take(rows[tile].ravel(), other).astype(jnp.uint32)
             segment = jnp.where(real, query * cells + cell, len(counts))
             at = (pairs.length + first,)
@@ -172,6 +180,6 @@ def append_pairs(
 
         return visit
 
-    found = [(pairs, jnp.zeros(clouds * count * cells, jnp.int32)) for pairs in lists]
+    found = [(pairs, jnp.zeros(clouds * centres * cells, jnp.int32)) for pairs in lists]
     found = tiles.for_near_tiles(cloud_tiles, edges[:, :, :, 0], edges[:, :, :, -1], visitor, found)
-    return [pairs for pairs, _ in found], [n.reshape(clouds, count, cells) for _, n in found]
+    return [pairs for pairs, _ in found], [n.reshape(clouds, centres, cells) for _, n in found]

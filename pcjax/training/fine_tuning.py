@@ -15,7 +15,8 @@ from pcjax.geometry.preprocessing import Preprocessing, width
 from pcjax.tasks.model import Model
 from pcjax.training.state import TrainState
 
-OWN_KEYS = ("dropout", "inner_dropout", "dtype")  # They change no weight's shape or meaning.
+# They change no weight's shape or meaning.
+OWN_KEYS = ("dropout", "inner_dropout", "dtype", "quarter_turns")
 
 log = logging.getLogger(__name__)
 

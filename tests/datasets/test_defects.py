@@ -20,14 +20,20 @@ def test_a_scan_is_a_part_of_the_real_points_framed_as_in_prediction():
     clean, spoilt = jax.device_get((scan(0.0), scan(0.5)))
     np.testing.assert_allclose(clean.points, SETTINGS.normalize(POINTS, BALLS.mask), atol=1e-6)
     kept = spoilt.mask.sum(1)
-    assert not spoilt.mask[:, 450:].any() and 60 < kept.min() < 225 < 400 < kept.max()
+    assert not spoilt.mask[:, 450:].any() and 45 < kept.min() < 225 < 400 < kept.max()
     np.testing.assert_allclose(spoilt.points.sum(1), 0, atol=1e-3)
     np.testing.assert_allclose(np.linalg.norm(spoilt.points, axis=2).max(1), 1, 1e-5)
 
 
-def test_a_view_sees_the_near_half_of_a_ball():
-    seen = POINTS[0][np.asarray(jax.jit(defects._seen)(KEY, POINTS[0], np.ones(500, bool)))]
-    assert 120 < len(seen) < 300 and np.linalg.norm(seen.mean(0)) > 0.4
+@pytest.mark.parametrize("up", [1, 2])
+def test_a_view_sees_the_near_half_of_a_ball_from_beside_or_above(up):
+    view = jax.vmap(lambda key: defects._seen(key, POINTS[0], np.ones(500, bool), up))
+    seen = np.asarray(jax.jit(view)(jax.random.split(KEY, 50)))
+    middles = seen @ POINTS[0] / seen.sum(1, keepdims=True)
+    assert 100 < seen.sum(1).min() < seen.sum(1).max() < 325
+    assert np.linalg.norm(middles, axis=1).mean() > 0.4  # A half sphere has 0.5.
+    assert middles[:, up].min() > -0.2 and middles[:, up].mean() > 0.15
+    assert np.abs(np.delete(middles, up, 1).mean(0)).max() < 0.15
 
 
 def test_decoys_are_blobs_planes_and_lines_and_only_they_are_doubted():

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pcjax import ops
+from pcjax import InputError, ops
 from pcjax.datasets.batch import Batch
 from pcjax.models import (
     Hybrid,
@@ -13,10 +13,12 @@ from pcjax.models import (
     PointNetSegmenter,
     PointwiseCNN,
     PointwiseSegmenter,
+    Pyramid,
 )
 from pcjax.models.calling import Context, apply, running
 from pcjax.models.hybrid import local_shape
 from pcjax.models.layers import Dropout
+from pcjax.models.pyramid import farthest_first
 from pcjax.ops import looping
 
 SMALL = {"local_widths": (8,), "global_widths": (8, 16), "head_widths": (8, 8)}
@@ -234,7 +236,9 @@ def test_pointwise_segmenter_ends_in_a_convolution_of_all_layers():
 def test_local_shape_is_each_cells_mean_offset_and_occupancy():
     points = np.array([[[0, 0, 0], [0.02, 0, 0], [0.1, 0, 0], [0.12, 0.02, 0]]], "f4")
     cells = ops.neighbor_cells(points, 0.1)
-    plain, fine = (local_shape(jnp.asarray(points), cells, 0.1, f)[0, 0] for f in (False, True))
+    plain, fine = (
+        local_shape(jnp.asarray(points), cells, 0.1, n)[0, 0] for n in (None, np.array([4]))
+    )
     expected = np.zeros((27, 4))
     expected[13:15] = (0.1, 0, 0, 1), (1.1, 0.1, 0, 1)
     np.testing.assert_allclose(plain.reshape(27, 4), expected, atol=1e-6)
@@ -255,6 +259,45 @@ def test_hybrid_depends_on_neither_point_order_nor_padding(kind):
     expected = run(batch)
     assert expected.std(0).min() > 1e-4
     np.testing.assert_allclose(got if kind is Hybrid else got[:, 39::-1], expected, atol=1e-4)
+
+
+PYRAMID = {"cell_sizes": (0.4, 0.8), "widths": (8, 8), "pool_width": 16, "head_widths": (8,)}
+
+
+def test_farthest_points_come_first_from_the_outermost_and_no_point_is_lost():
+    points, mask = clouds(2).points, np.arange(40) >= np.array([[3], [34]])
+    orders = np.asarray(jax.jit(farthest_first, static_argnums=1)(points, 10, mask))
+    for cloud, real, order in zip(points, mask, orders, strict=True):
+        chosen = [np.where(real, np.linalg.norm(cloud, axis=1), -1).argmax()]
+        while len(chosen) < min(10, real.sum()):
+            gaps = np.linalg.norm(cloud[:, None] - cloud[None, chosen], axis=2).min(1)
+            chosen.append(np.where(real, gaps, -1).argmax())
+        assert list(order[: len(chosen)]) == chosen and sorted(order) == list(range(40))
+
+
+@pytest.mark.parametrize(("centres", "turns"), [((45, 8), False), ((16, 4), True)])
+def test_the_pyramid_depends_on_neither_order_nor_padding_nor_a_quarter_turn(centres, turns):
+    network = Pyramid(5, centres=centres, block_channels=4, quarter_turns=turns, **PYRAMID)
+    batch = clouds(features=not turns)
+    variables = random_variables(network, batch)
+    run = jax.jit(lambda batch: logits_of(network, variables, batch))
+    moved = batch.points[..., [1, 0, 2]] * np.float32([-1, 1, 1]) if turns else batch.points
+    padding = {"pad_width": ((0, 0), (9, 0), (0, 0)), "constant_values": np.nan}
+    points, features = (np.pad(x[:, ::-1], **padding) for x in (moved, batch.features))
+    got = run(batch._replace(points=points, features=features, mask=np.isfinite(points[..., 0])))
+    expected = run(batch)
+    assert expected.std(0).min() > 1e-4
+    np.testing.assert_allclose(got, expected, atol=1e-4)
+    with pytest.raises(InputError, match="each level"):
+        variable_shapes(Pyramid(5, centres=(8,), **PYRAMID), batch)
+
+
+def test_room_for_every_pair_of_a_cloud_is_enough_for_its_four_turns():
+    network = Pyramid(5, centres=(40, 40), quarter_turns=True, **PYRAMID)
+    batch = clouds(1)._replace(points=0.01 * clouds(1).points)
+    variables = random_variables(network, batch)
+    found = jax.jit(lambda: apply(network, variables, batch, None, Context(40**2)))()
+    assert found.pairs == 40**2 and np.isfinite(found.output.logits).all()
 
 
 def test_dropout_drops_at_its_rate_apart_for_each_cloud_and_layer():

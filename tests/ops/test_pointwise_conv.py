@@ -27,7 +27,7 @@ def membership(points, sizes, dilation, kernel=3, mask=None):
 def assert_matches(cells, inside, inputs=3, outputs=5):
     """Counts, means, outputs and all gradients, against sums over the membership table."""
     rng, size = np.random.default_rng(0), cells.kernel_size
-    x = rng.normal(size=(*inside.shape[:2], inputs)).astype("f4")
+    x = rng.normal(size=(len(inside), inside.shape[3], inputs)).astype("f4")
     weights = rng.normal(size=(size, size, size, inputs, outputs)).astype("f4")
     flat = weights.reshape(-1, inputs, outputs)
     average = inside / np.maximum(inside.sum(-1, keepdims=True), 1)
@@ -119,6 +119,16 @@ def test_tiles_small_chunks_and_several_clouds_a_turn(k, clouds, resize):
     inside = membership(points, size or knn_sizes(points, k, mask), 2, mask=mask)
     assert not k or (inside.any(2) != inside.any(2).mT).any()  # The kNN relation is asymmetric.
     assert_matches(cells, inside)
+
+
+@pytest.mark.parametrize(("centres", "tile"), [(9, 2048), (33, 64)])
+def test_only_the_first_points_have_cells_and_all_points_fill_them(centres, tile, resize):
+    resize(points_per_tile=tile, points_per_turn=200, bits_per_turn=1 << 31)
+    points, mask = random_points(2, 100, 4), np.random.default_rng(2).random((4, 100)) < 0.8
+    cells = ops.neighbor_cells(points, 0.2, mask=mask, centres=centres)
+    assert_matches(cells, membership(points, 0.2, 1, mask=mask)[:, :centres], inputs=6)
+    with pytest.raises(InputError, match="centres must be from 1 to the 100"):
+        ops.neighbor_cells(points, 0.2, centres=101)
 
 
 def test_identical_points_one_point_and_a_far_outlier():

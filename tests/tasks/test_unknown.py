@@ -21,7 +21,7 @@ def test_the_threshold_flags_its_share_of_new_known_objects_and_most_others():
         np.mean(unknown.likeness(draw(kinds, 4000), found["exemplars"]) < found["least_likeness"])
         for kinds in (looks[:25], looks[25:])
     )
-    assert len(found["exemplars"]) == 1024 and 0.04 < known < 0.08 and other > 0.95
+    assert len(found["exemplars"]) == 1024 and 0.05 < known < 0.09 and other > 0.95
 
 
 def test_a_trained_model_says_unknown_in_python_and_on_the_command_line(scans_run, run, tmp_path):

@@ -91,7 +91,7 @@ class Classifier(Model):
         The field `wins` counts the channels of the global max pool in which each is the highest.
         """
         if "pool" not in self.weights["params"]:
-            raise InputError("Only PointNet and hybrid classifiers have critical points.")
+            raise InputError("Only PointNet, hybrid and pyramid classifiers have critical points.")
         with reading(x, columns) as cloud:
             up = self.up_axis(up or cloud.stored.up)
         if isinstance(found := self._sample(cloud, up, None), InputError):
@@ -290,8 +290,12 @@ def _pool_wins(network: nn.Module, variables: PyTree, batch: Batch) -> jax.Array
             capture_intermediates=lambda module, _: module.path == ("pool",),
         )
     ((_, per_point),) = captured["intermediates"]["pool"]["__call__"]
-    features = keep_real(activate(*per_point), batch.mask)[0]
-    return jax.numpy.bincount(features.argmax(0), (features.max(0) > 0).astype(int), length=points)
+    # A network that pools only some of the points says in which order it has them.
+    (order,) = captured["intermediates"].get("order", [jax.numpy.arange(points)[None]])
+    pooled = activate(*per_point)[0]
+    features = keep_real(pooled, jax.numpy.asarray(batch.mask)[0, order[0, : len(pooled)]])
+    winners = order[0, features.argmax(0)]
+    return jax.numpy.bincount(winners, (features.max(0) > 0).astype(int), length=points)
 
 
 TASK = Classifier

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 EXEMPLARS, THRESHOLD = "exemplars", "least_likeness"  # among a model's weights
 MOST_EXEMPLARS, ROUNDS = 1024, 3
-FALSE_ALARMS = 0.06  # the share of known objects that may fall below the threshold
+FALSE_ALARMS = 0.07  # the share of known objects that may fall below the threshold
 
 type Embeddings = Float[np.ndarray, "objects width"]
 
