@@ -10,10 +10,9 @@ from pcjax.config import load_config
 def get_config():
     config = load_config("modelnet_best")
     config.data.update(align=True, sampling="even", validation_fraction=0.05)
-    config.model.update(dropout=0.15, quarter_turns=True)
-    config.augment.update(scan=0.36, symmetries=True, scale=(0.87, 1.15), shift=0.03)
-    config.augment.extra = {"decoys": {"name": "decoys"}}
+    config.model.update(dropout=0.2, quarter_turns=True)
+    config.augment.update(scan=0.36, symmetries=True, scale=(0.85, 1.18), shift=0.03)
+    config.augment.extra = {"decoys": {"name": "decoys", "count": 2}}
     config.loss.extra = {"doubt": {"name": "doubt"}}
-    config.optimizer.learning_rate = 3e-3
-    config.train.update(init_from="runs/modelnet_best", epochs=70)
+    config.train.update(init_from="runs/modelnet_best", epochs=140, batch_size=64)
     return config

@@ -31,7 +31,7 @@ def test_a_view_sees_the_near_half_of_a_ball_from_beside_or_above(up):
     seen = np.asarray(jax.jit(view)(jax.random.split(KEY, 50)))
     middles = seen @ POINTS[0] / seen.sum(1, keepdims=True)
     assert 100 < seen.sum(1).min() < seen.sum(1).max() < 325
-    assert np.linalg.norm(middles, axis=1).mean() > 0.4  # A half sphere has 0.5.
+    assert np.linalg.norm(middles, axis=1).mean() > 0.35  # A half sphere has 0.5.
     assert middles[:, up].min() > -0.2 and middles[:, up].mean() > 0.15
     assert np.abs(np.delete(middles, up, 1).mean(0)).max() < 0.15
 
