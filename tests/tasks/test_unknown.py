@@ -22,6 +22,10 @@ def test_the_threshold_flags_its_share_of_new_known_objects_and_most_others():
         for kinds in (looks[:25], looks[25:])
     )
     assert len(found["exemplars"]) == 1024 and 0.05 < known < 0.09 and other > 0.95
+    # With no validation data, the threshold must allow for new objects being less alike.
+    found = unknown.calibrate(draw(looks[:25], 4000), None)
+    likeness = unknown.likeness(draw(looks[:25], 4000), found["exemplars"])
+    assert 0.005 < np.mean(likeness < found["least_likeness"]) < 0.04
 
 
 def test_a_trained_model_says_unknown_in_python_and_on_the_command_line(scans_run, run, tmp_path):

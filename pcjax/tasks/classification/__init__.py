@@ -153,10 +153,7 @@ class Classifier(Model):
         """With the threshold of `unknown`. Lacking validation data, training objects set it."""
         order = np.random.default_rng(0).permutation(len(dataset.train))[:MOST_COMPARED]
         learnt = self.forward(dataset.train.subset(order)).embedding
-        if dataset.validation:
-            held_out = self.forward(dataset.validation).embedding
-        else:
-            held_out, learnt = learnt[::4], np.delete(learnt, slice(0, -1, 4), 0)
+        held_out = self.forward(dataset.validation).embedding if dataset.validation else None
         weights = self.weights | unknown.calibrate(learnt, held_out)
         return dataclasses.replace(self, weights=weights)
 

@@ -10,6 +10,7 @@ from jaxtyping import Float
 EXEMPLARS, THRESHOLD = "exemplars", "least_likeness"  # among a model's weights
 MOST_EXEMPLARS, ROUNDS = 1024, 3
 FALSE_ALARMS = 0.07  # the share of known objects that may fall below the threshold
+LEARNT_ALARMS = 0.02  # the same among training objects, which are more alike than new ones
 
 type Embeddings = Float[np.ndarray, "objects width"]
 
@@ -23,11 +24,14 @@ def likeness(embeddings: Embeddings, exemplars: Embeddings) -> Float[np.ndarray,
     return (_directions(embeddings) @ exemplars.astype(np.float32).T).max(1)
 
 
-def calibrate(learnt: Embeddings, held_out: Embeddings) -> dict[str, np.ndarray]:
+def calibrate(learnt: Embeddings, held_out: Embeddings | None) -> dict[str, np.ndarray]:
     """Exemplars by k-means on the sphere, and the threshold that few of `held_out` fall below.
 
-    `learnt` must be in a random order.
+    `learnt` must be in a random order. With no `held_out`, a quarter of it takes that place.
     """
+    share = LEARNT_ALARMS if held_out is None else FALSE_ALARMS
+    if held_out is None:
+        held_out, learnt = learnt[::4], np.delete(learnt, slice(0, -1, 4), 0)
     directions = _directions(learnt)
     exemplars = directions[:MOST_EXEMPLARS]
     for _ in range(ROUNDS * (len(learnt) > MOST_EXEMPLARS)):
@@ -37,5 +41,5 @@ def calibrate(learnt: Embeddings, held_out: Embeddings) -> dict[str, np.ndarray]
     exemplars = exemplars.astype(np.float16)
     # A new object is as likely to take any of the n + 1 places among n others.
     ranked = np.sort(likeness(held_out, exemplars))
-    place = max(int(FALSE_ALARMS * (len(ranked) + 1)) - 1, 0)
+    place = max(int(share * (len(ranked) + 1)) - 1, 0)
     return {EXEMPLARS: exemplars, THRESHOLD: np.asarray(ranked[place] - 1e-5, np.float32)}
