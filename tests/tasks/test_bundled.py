@@ -69,6 +69,14 @@ def test_nonsense_is_unknown_and_a_chair_scanned_unevenly_in_dust_is_not(model):
     assert (answer.label, answer.unknown) == ("chair", False) and 150 < answer.strays < 330
 
 
+def test_critical_points_do_not_depend_on_the_order_of_the_points(model):
+    points, *_ = sampling.sample(pcjax.Cloud(chair().vertices, faces=chair().faces), 700, ())
+    first, second = (model.critical_points(x) for x in (points, points[::-1]))
+    wins = first.field("wins")
+    assert 20 < np.count_nonzero(wins) <= 256 < wins.sum() <= 512
+    assert np.mean(wins == second.field("wins")[::-1]) > 0.99
+
+
 def test_it_exports(model, tmp_path):
     export.export(model, tmp_path / "model.shlo")  # It checks the logits itself.
     assert json.loads((tmp_path / "model.shlo.json").read_text())["preprocessing"]["align"]
