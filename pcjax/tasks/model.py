@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import flax.linen as nn
 import numpy as np
 from jaxtyping import PyTree
+from ml_collections import ConfigDict
 
 from pcjax.config.keys import between, key, one_of
 from pcjax.datasets.dataset import Dataset
@@ -131,7 +132,7 @@ class Model(abc.ABC):
     def describe(self, row: Row) -> str:
         """A row of `predict_files`, for people."""
 
-    def finished(self, dataset: Dataset) -> "Model":
+    def finished(self, dataset: Dataset, config: ConfigDict) -> "Model":
         """With all that is measured after training. It must not look at the test split."""
         return self
 

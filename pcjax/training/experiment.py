@@ -136,7 +136,7 @@ def _finish(
     model: Model, step: int, config: ConfigDict, dataset: Dataset, folder: Path
 ) -> metrics.Scores:
     """Writes the model, the plots and, last, the test scores."""
-    model = model.finished(dataset)
+    model = model.finished(dataset, config)
     storage.save(model, folder / "model")
     log.info("Scoring the test data")
     results = model.test(dataset.test, dataset.description, config.eval)

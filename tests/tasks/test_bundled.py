@@ -61,7 +61,13 @@ def test_data_with_y_up_is_prepared_alike_in_training_scoring_and_prediction(mod
 
 def test_nonsense_is_unknown_and_a_chair_scanned_unevenly_in_dust_is_not(model):
     rng, box = np.random.default_rng(0), np.random.default_rng(1).random((2000, 3))
-    nonsense = [rng.normal(size=(900, 3)), box, box * [1, 1, 0], box[:, :1] * [1, 2, 3]]
+    nonsense = [
+        rng.normal(size=(900, 3)),
+        box,
+        box * [1, 1, 0],
+        box * [1, 0, 1],
+        box[:, :1] * [1, 2, 3],
+    ]
     assert all(answer.unknown for answer in model.classify(nonsense))
     points, *_ = sampling.sample(pcjax.Cloud(chair().vertices, faces=chair().faces), 50_000, ())
     seen = points[(points[:, 2] > 20) | (rng.random(len(points)) < 0.1)]

@@ -1,7 +1,7 @@
 import json
 
 import numpy as np
-from helpers import TINY
+from helpers import TINY, tiny_pointnet
 
 import pcjax
 from pcjax.datasets import synthetic
@@ -26,6 +26,23 @@ def test_the_threshold_flags_its_share_of_new_known_objects_and_most_others():
     found = unknown.calibrate(draw(looks[:25], 4000), None)
     likeness = unknown.likeness(draw(looks[:25], 4000), found["exemplars"])
     assert 0.005 < np.mean(likeness < found["least_likeness"]) < 0.04
+
+
+def test_an_object_that_is_more_like_a_decoy_than_like_any_exemplar_is_unknown():
+    known, decoys = np.float32([[1, 0], [-1, 0]]), np.float32([[4, 1]])
+    objects = np.float32([[1, 0.1], [1, 0.2], [0, 1]])
+    for given, expected in ((None, [False, False, True]), (decoys, [False, True, True])):
+        weights = unknown.calibrate(known, np.float32([[1, 1]]), given)
+        assert unknown.flags(objects, weights).tolist() == expected
+
+
+def test_a_run_with_decoys_saves_them_and_one_without_does_not(scans_run, tmp_path):
+    config = tiny_pointnet()
+    config.augment.extra = {"decoys": {"name": "decoys", "count": 5}}
+    pcjax.train(config, tmp_path)
+    decoys = pcjax.load(tmp_path).weights["decoys"]
+    assert decoys.shape[1] == 16 and len(np.unique(decoys, axis=0)) > 50
+    assert "decoys" not in pcjax.load(scans_run).weights
 
 
 def test_a_trained_model_says_unknown_in_python_and_on_the_command_line(scans_run, run, tmp_path):

@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from jaxtyping import Float, PyTree
+from ml_collections import ConfigDict
 
 from pcjax.datasets.batch import Batch, Source
 from pcjax.datasets.dataset import Dataset
@@ -25,6 +26,7 @@ from pcjax.models.calling import Context, running
 from pcjax.ops import metrics
 from pcjax.ops.norm import activate, keep_real
 from pcjax.tasks.classification import answers, scoring_data, unknown
+from pcjax.tasks.classification.decoys import embed_decoys
 from pcjax.tasks.forward import Output
 from pcjax.tasks.model import VOTES, EvalKeys, Model
 
@@ -146,15 +148,15 @@ class Classifier(Model):
     def _unknown(self, embeddings: np.ndarray) -> list[bool | None]:
         if unknown.THRESHOLD not in self.weights:
             return [None] * len(embeddings)
-        found = unknown.likeness(embeddings, self.weights[unknown.EXEMPLARS])
-        return (found < self.weights[unknown.THRESHOLD]).tolist()
+        return unknown.flags(embeddings, self.weights).tolist()
 
-    def finished(self, dataset: Dataset) -> "Classifier":
+    def finished(self, dataset: Dataset, config: ConfigDict) -> "Classifier":
         """With the threshold of `unknown`. Lacking validation data, training objects set it."""
         order = np.random.default_rng(0).permutation(len(dataset.train))[:MOST_COMPARED]
         learnt = self.forward(dataset.train.subset(order)).embedding
         held_out = self.forward(dataset.validation).embedding if dataset.validation else None
-        weights = self.weights | unknown.calibrate(learnt, held_out)
+        decoys = embed_decoys(self.forward, dataset.train, config)
+        weights = self.weights | unknown.calibrate(learnt, held_out, decoys)
         return dataclasses.replace(self, weights=weights)
 
     @classmethod

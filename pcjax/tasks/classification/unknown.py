@@ -4,10 +4,12 @@ Likeness is the cosine to the nearest of some exemplars (Sun et al., ICML 2022).
 objects apart better than the distance to a class's centre does, since a class has many looks.
 """
 
-import numpy as np
-from jaxtyping import Float
+from collections.abc import Mapping
 
-EXEMPLARS, THRESHOLD = "exemplars", "least_likeness"  # among a model's weights
+import numpy as np
+from jaxtyping import Bool, Float
+
+EXEMPLARS, THRESHOLD, DECOYS = "exemplars", "least_likeness", "decoys"  # among a model's weights
 MOST_EXEMPLARS, ROUNDS = 1024, 3
 FALSE_ALARMS = 0.07  # the share of known objects that may fall below the threshold
 LEARNT_ALARMS = 0.02  # the same among training objects, which are more alike than new ones
@@ -24,7 +26,18 @@ def likeness(embeddings: Embeddings, exemplars: Embeddings) -> Float[np.ndarray,
     return (_directions(embeddings) @ exemplars.astype(np.float32).T).max(1)
 
 
-def calibrate(learnt: Embeddings, held_out: Embeddings | None) -> dict[str, np.ndarray]:
+def flags(
+    embeddings: Embeddings, weights: Mapping[str, np.ndarray]
+) -> Bool[np.ndarray, " objects"]:
+    """Whether each is unlike all exemplars, or more like a decoy than like any of them."""
+    found = likeness(embeddings, weights[EXEMPLARS])
+    rival = likeness(embeddings, weights[DECOYS]) if DECOYS in weights else -1
+    return found < np.maximum(weights[THRESHOLD], rival)
+
+
+def calibrate(
+    learnt: Embeddings, held_out: Embeddings | None, decoys: Embeddings | None = None
+) -> dict[str, np.ndarray]:
     """Exemplars by k-means on the sphere, and the threshold that few of `held_out` fall below.
 
     `learnt` must be in a random order. With no `held_out`, a quarter of it takes that place.
@@ -42,4 +55,5 @@ def calibrate(learnt: Embeddings, held_out: Embeddings | None) -> dict[str, np.n
     # A new object is as likely to take any of the n + 1 places among n others.
     ranked = np.sort(likeness(held_out, exemplars))
     place = max(int(share * (len(ranked) + 1)) - 1, 0)
-    return {EXEMPLARS: exemplars, THRESHOLD: np.asarray(ranked[place] - 1e-5, np.float32)}
+    found = {EXEMPLARS: exemplars, THRESHOLD: np.asarray(ranked[place] - 1e-5, np.float32)}
+    return found if decoys is None else found | {DECOYS: _directions(decoys).astype(np.float16)}
