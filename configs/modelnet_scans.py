@@ -1,4 +1,4 @@
-"""`modelnet_best`, fine-tuned for any heading and for the defects of scans: the bundled model.
+"""`modelnet_best`, fine-tuned for any heading and for the defects of scans.
 
 pcjax --config=modelnet_best
 pcjax --config=modelnet_scans

@@ -50,7 +50,16 @@ BUILT_IN = MappingProxyType(
         },
         "augment": {
             name: f"pcjax.datasets.augment:{name}"
-            for name in ("scale", "symmetries", "rotate", "shift", "jitter", "thin", "tumble")
+            for name in (
+                "scale",
+                "symmetries",
+                "rotate",
+                "shift",
+                "jitter",
+                "thin",
+                "tumble",
+                "tilt",
+            )
         }
         | {name: f"pcjax.datasets.defects:{name}" for name in ("scan", "decoys")},
     }

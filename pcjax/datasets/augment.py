@@ -6,6 +6,7 @@ its device's share of the batch. One that has `preprocessing` is told the up axi
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -121,15 +122,37 @@ def thin(key: Array, batch: Batch, most: float, *, axis_name: AxisName) -> Batch
     return batch._replace(mask=kept if batch.mask is None else kept & batch.mask)
 
 
-def tumble(key: Array, batch: Batch, *, preprocessing: Preprocessing, axis_name: AxisName) -> Batch:
-    """Rotates by a random unit quaternion, so that every orientation is as likely."""
-    draws = _draw(key, batch, axis_name, 1, 4, draw=jax.random.normal)
-    real, axis = jnp.split(draws / jnp.linalg.norm(draws, axis=-1, keepdims=True), [1], -1)
+def _rotated(batch: Batch, real: Array, axis: Array, preprocessing: Preprocessing) -> Batch:
+    """By each cloud's unit quaternion."""
 
     def turned(vectors: Array) -> Array:
         return vectors + 2 * jnp.cross(axis, jnp.cross(axis, vectors) + real * vectors)
 
     return _change_vectors(batch, preprocessing, turned(jnp.asarray(batch.points)), turned)
+
+
+def tumble(key: Array, batch: Batch, *, preprocessing: Preprocessing, axis_name: AxisName) -> Batch:
+    """Rotates by a random unit quaternion, so that every orientation is as likely."""
+    draws = _draw(key, batch, axis_name, 1, 4, draw=jax.random.normal)
+    real, axis = jnp.split(draws / jnp.linalg.norm(draws, axis=-1, keepdims=True), [1], -1)
+    return _rotated(batch, real, axis, preprocessing)
+
+
+def tilt(
+    key: Array,
+    batch: Batch,
+    degrees: float = 20.0,
+    chance: float = 0.2,
+    *,
+    preprocessing: Preprocessing,
+    axis_name: AxisName,
+) -> Batch:
+    """With this chance, leans a cloud to any side by up to so many degrees."""
+    lot, share, side = jnp.split(_draw(key, batch, axis_name, 1, 3), 3, -1)
+    half = (lot < chance) * share * math.radians(degrees) / 2
+    level = [jnp.zeros_like(side), jnp.cos(2 * jnp.pi * side), jnp.sin(2 * jnp.pi * side)]
+    axis = jnp.roll(jnp.concatenate(level, -1), "xyz".index(preprocessing.network_up), -1)
+    return _rotated(batch, jnp.cos(half), jnp.sin(half) * axis, preprocessing)
 
 
 def augment(

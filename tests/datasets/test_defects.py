@@ -1,9 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from pcjax import InputError
-from pcjax.datasets import defects
+from pcjax.datasets import augment, defects
 from pcjax.datasets.batch import Source
 from pcjax.geometry.preprocessing import Preprocessing
 from pcjax.losses.terms import doubt
@@ -34,6 +35,19 @@ def test_a_view_sees_the_near_half_of_a_ball_from_beside_or_above(up):
     assert np.linalg.norm(middles, axis=1).mean() > 0.35  # A half sphere has 0.5.
     assert middles[:, up].min() > -0.2 and middles[:, up].mean() > 0.15
     assert np.abs(np.delete(middles, up, 1).mean(0)).max() < 0.15
+
+
+@pytest.mark.parametrize("up", ["y", "z"])
+def test_some_clouds_lean_with_their_normals_to_any_side_and_no_further_than_asked(up):
+    axes, column = np.tile(np.eye(3, dtype="f4"), (400, 1, 1)), "xyz".index(up)
+    batch = Source.of(np.concatenate([axes, axes], 2), np.zeros(400)).batch(np.arange(400))
+    settings = Preprocessing(3, up, ("normals",))
+    found = augment.tilt(KEY, batch, 30, 0.5, preprocessing=settings, axis_name=None)
+    turns = Rotation.from_matrix(np.asarray(found.points)).as_rotvec(degrees=True)
+    angles = np.linalg.norm(turns, axis=1)
+    assert 160 < np.count_nonzero(angles) < 240 and 28 < angles.max() < 30.01
+    assert np.abs(turns[:, column]).max() < 1e-3 and np.abs(turns.mean(0)).max() < 1.5
+    np.testing.assert_array_equal(found.features, found.points)
 
 
 def test_decoys_are_blobs_planes_and_lines_and_only_they_are_doubted():
