@@ -93,7 +93,7 @@ def test_real_meshes(model, real_data):
     right = [
         a.label == p.parents[1].name for a, p in zip(model.classify(paths), paths, strict=True)
     ]
-    assert len(right) == 20 and sum(right) >= 13  # as its card says
+    assert len(right) == 20 and sum(right) >= 15  # as its card says
 
 
 def test_aerial_writes_asprs_classes_to_a_bare_synthetic_tile(run, tmp_path, monkeypatch):
