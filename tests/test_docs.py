@@ -51,6 +51,7 @@ def commands_in(text):
     return list(dict.fromkeys(tuple(shlex.split(line)) for line in lines))
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_one_short_file_to_a_comparison(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = TUTORIAL.read_text("utf-8")

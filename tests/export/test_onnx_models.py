@@ -113,6 +113,7 @@ def test_a_crowded_block_gets_room_for_all_its_pairs(tmp_path, monkeypatch):
     np.testing.assert_allclose(found, model.forward(source).logits, atol=1e-4, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_the_unet_labels_a_room_as_the_page_says(tmp_path, monkeypatch):
     blocks, proportions = Blocks(4.0, 0.1, 2.0, "floors"), Proportions(1.0, 0.1, 2.5, 2.5)
     settings = dataclasses.replace(

@@ -106,7 +106,10 @@ def test_pointwise_inference_regrows_its_capacity(pointwise_run):
     assert (pointwise_run / "plots/filters_conv_0.png").exists()
 
 
-@pytest.mark.parametrize(("run", "points"), [("scans_run", 50), ("pointwise_run", 64)])
+@pytest.mark.parametrize(
+    ("run", "points"),
+    [("scans_run", 50), pytest.param("pointwise_run", 64, marks=pytest.mark.slow)],
+)
 def test_an_export_runs_without_pcjax(run, points, request, tmp_path):
     model = pcjax.load(request.getfixturevalue(run))
     export.export(model, tmp_path / "model.shlo")
